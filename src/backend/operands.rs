@@ -1,0 +1,239 @@
+//! What the operations take and give, apart from the edge pass.
+
+use super::Backend;
+use crate::Space;
+use rand_xoshiro::SplitMix64;
+use rand_xoshiro::Xoshiro256PlusPlus;
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
+
+/// A row-major f32 matrix on a device. Frames are one to a row, and atoms' features likewise.
+pub struct Tensor<B: Backend> {
+    pub rows: usize,
+    pub cols: usize,
+    pub buffer: B::Buffer,
+}
+
+/// A row-major matrix within a network's flat parameters. `offset` and `cols` are multiples of
+/// [`WIDTH_STEP`](super::WIDTH_STEP), and so is `rows` for the matrix of a product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Block {
+    pub offset: usize,
+    pub rows: usize,
+    pub cols: usize,
+}
+
+impl Block {
+    pub fn range(self) -> std::ops::Range<usize> {
+        self.offset..self.offset + self.rows * self.cols
+    }
+}
+
+/// How exactly matrix products are formed. Sums are f32 either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    /// A device may round operands to 11 significant bits for its tensor cores.
+    Fast,
+    /// As good as f32 operands.
+    Full,
+}
+
+/// The kind of network call whose tile size is wanted.
+#[derive(Clone, Copy, Debug)]
+pub struct Work {
+    pub space: Space,
+    pub width: usize,
+    pub layers: usize,
+    pub mode: Mode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Forward,
+    /// A forward pass and this many tangents.
+    Tangents(usize),
+    Training,
+}
+
+/// A factor for each row.
+pub enum Scale<'a, B: Backend> {
+    Constant(f32),
+    /// One column, with a row for each row that it scales or one row for all.
+    Rows(&'a Tensor<B>),
+}
+
+impl<B: Backend> Clone for Scale<'_, B> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<B: Backend> Copy for Scale<'_, B> {}
+
+/// Names random numbers: row `r` belongs to sample `first + r`, which draws from
+/// [`Noise::stream`]. Each 64-bit word gives two coordinates by the Box–Muller transform,
+/// `ρ·cos θ` then `ρ·sin θ`, with `ρ² = −2·ln((high 32 bits + ½)/2³²)` and `θ = 2π·(low 32 bits)/2³²`.
+#[derive(Clone, Copy, Debug)]
+pub struct Noise {
+    pub seed: u64,
+    /// Tells apart the draws that one sample makes.
+    pub draw: u64,
+    pub first: u64,
+}
+
+impl Noise {
+    /// Row `r` seeds its generator with `key() + r`.
+    pub fn key(self) -> u64 {
+        let mix = |x| SplitMix64::seed_from_u64(x).next_u64();
+        mix(mix(self.seed) ^ self.draw).wrapping_add(self.first)
+    }
+
+    pub fn stream(self, row: usize) -> Xoshiro256PlusPlus {
+        Xoshiro256PlusPlus::seed_from_u64(self.key().wrapping_add(row as u64))
+    }
+}
+
+/// `constant + factor·|x|²`.
+#[derive(Clone, Copy, Debug)]
+pub struct Quadratic {
+    pub constant: f64,
+    pub factor: f64,
+}
+
+impl Quadratic {
+    pub const SQUARED_NORM: Self = Self { constant: 0.0, factor: 1.0 };
+
+    /// The log-density of a Gaussian on the centred subspace.
+    pub fn log_gaussian(space: Space, variance: f64) -> Self {
+        Self {
+            constant: -0.5 * space.freedoms() as f64 * (std::f64::consts::TAU * variance).ln(),
+            factor: -0.5 / variance,
+        }
+    }
+
+    pub fn negated(self) -> Self {
+        Self { constant: -self.constant, factor: -self.factor }
+    }
+}
+
+/// The affine part of a dense layer: `input·matrix + addend`.
+pub struct Dense<'a, B: Backend> {
+    pub input: &'a Tensor<B>,
+    pub weights: &'a B::Weights,
+    /// `input.cols` × outputs, each at most twice [`MAX_WIDTH`](super::MAX_WIDTH).
+    pub matrix: Block,
+    pub addend: Addend<'a, B>,
+}
+
+pub enum Addend<'a, B: Backend> {
+    None,
+    /// One row of the weights.
+    Bias(Block),
+    /// Each row serves `input.rows / rows` consecutive rows of the output.
+    Rows(&'a Tensor<B>),
+}
+
+pub enum Activation<'a, B: Backend> {
+    Identity,
+    Silu,
+    /// SiLU, also returning its derivative.
+    SiluWithSlope,
+    /// Multiplies by a slope, each row of which serves `input.rows / rows` consecutive rows.
+    /// This carries tangents through a layer.
+    Slope(&'a Tensor<B>),
+}
+
+pub struct DenseOutput<B: Backend> {
+    pub value: Tensor<B>,
+    pub slope: Option<Tensor<B>>,
+}
+
+/// The gradient at a dense layer's output, and which gradients are wanted.
+pub struct DenseUpstream<'a, B: Backend> {
+    pub gradient: &'a Tensor<B>,
+    /// The activation's derivative, if there is an activation.
+    pub slope: Option<&'a Tensor<B>>,
+    pub wants_input: bool,
+    /// Only with [`Addend::Rows`].
+    pub wants_addend: bool,
+}
+
+pub struct DenseGradients<B: Backend> {
+    pub input: Option<Tensor<B>>,
+    pub addend: Option<Tensor<B>>,
+}
+
+/// Which directions need no tangent: the columns of `G(y)`. The translations come first, one for
+/// each axis with entries 0 or 1. The rotations move each atom by `e_x × y`, `e_y × y` and `e_z × y`,
+/// or by the last alone in two dimensions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    /// Translations and rotations. It needs three atoms or more.
+    Internal,
+    /// Translations.
+    Centred,
+}
+
+impl Basis {
+    pub fn tangents(self, space: Space) -> usize {
+        match self {
+            Self::Internal => space.freedoms() - space.rotations(),
+            Self::Centred => space.freedoms(),
+        }
+    }
+}
+
+/// With [`Basis::Internal`], a centred frame `y` counts as collinear unless
+/// `det(RᵀR) > COLLINEAR·|y|^(2·rotations)`, where `R` holds the rotation columns of `G(y)`.
+pub const COLLINEAR: f64 = 1e-7;
+
+/// Frames before and after a map, and the images of the tangents of `basis`.
+pub struct LinearisedMap<'a, B: Backend> {
+    pub space: Space,
+    pub basis: Basis,
+    pub from: &'a Tensor<B>,
+    pub to: &'a Tensor<B>,
+    pub tangents: &'a Tensor<B>,
+}
+
+pub struct Loss<'a, B: Backend> {
+    pub estimate: &'a Tensor<B>,
+    pub target: &'a Tensor<B>,
+    pub weight: Scale<'a, B>,
+    pub distance: Distance,
+}
+
+/// A function of a row's squared error `s`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Distance {
+    /// `s`.
+    Squared,
+    /// `√(s + c²) − c`.
+    PseudoHuber(f32),
+}
+
+/// Four tensors of one row each.
+pub struct AdamState<B: Backend> {
+    pub parameters: Tensor<B>,
+    pub first_moment: Tensor<B>,
+    pub second_moment: Tensor<B>,
+    pub average: Tensor<B>,
+}
+
+/// With `g = gradient·min(1, clip/|gradient|)`:
+///
+/// ```text
+/// m ← β₁·m + (1 − β₁)·g
+/// v ← β₂·v + (1 − β₂)·g²
+/// θ ← θ − m·(plain_rate + adaptive_rate/(√v + ε))
+/// θ̄ ← θ̄ + average_rate·(θ − θ̄)
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct AdamStep {
+    pub clip: f32,
+    pub beta1: f32,
+    pub beta2: f32,
+    pub epsilon: f32,
+    pub plain_rate: f32,
+    pub adaptive_rate: f32,
+    pub average_rate: f32,
+}

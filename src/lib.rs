@@ -1,0 +1,10 @@
+//! Importance-weighted Boltzmann samples of molecules from consistency models.
+
+#![deny(unsafe_code)]
+
+pub mod backend;
+mod error;
+mod space;
+
+pub use error::{Error, Result};
+pub use space::Space;
