@@ -5,6 +5,8 @@
 pub mod backend;
 mod error;
 mod space;
+pub mod stats;
+pub mod target;
 
 pub use error::{Error, Result};
 pub use space::Space;

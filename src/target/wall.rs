@@ -1,0 +1,55 @@
+//! The wall that keeps a cluster from evaporating.
+
+use super::lanes::{Point, Vector};
+use super::{are_distinct_atoms, is_non_negative, is_positive, require};
+use crate::Result;
+use fearless_simd::{f64x8, prelude::*};
+use serde::{Deserialize, Serialize};
+
+/// `½·stiffness·max(0, d − radius)²` for each of `atoms`, with `d` its distance from their mean position.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Wall {
+    pub atoms: Vec<usize>,
+    pub radius: f64,
+    pub stiffness: f64,
+}
+
+impl Wall {
+    pub(super) fn validate(&self, count: usize) -> Result<()> {
+        require!(
+            !self.atoms.is_empty()
+                && are_distinct_atoms(&self.atoms, count)
+                && is_non_negative(self.radius)
+                && is_positive(self.stiffness),
+            "wall: expected one or more different atoms below {count}, a radius of 0 or more and a positive \
+             stiffness, found {self:?}"
+        );
+        Ok(())
+    }
+
+    /// Returns the energy and adds to `forces`.
+    #[inline(always)]
+    pub(super) fn add<S: Simd>(&self, simd: S, positions: &[Point], forces: &mut [Point]) -> f64x8<S> {
+        let share = f64x8::splat(simd, 1.0 / self.atoms.len() as f64);
+        let mut centre = Point::default();
+        for &atom in &self.atoms {
+            Vector::load(simd, &positions[atom]).add_to(&mut centre, share);
+        }
+        let mut energy = f64x8::splat(simd, 0.0);
+        let mut on_centre = Point::default();
+        for &atom in &self.atoms {
+            let offset = Vector::between(simd, &centre, &positions[atom]);
+            let distance = offset.square().sqrt();
+            let excess = (distance - self.radius).max(0.0);
+            let pull = excess * self.stiffness / distance;
+            offset.add_to(&mut forces[atom], -pull);
+            offset.add_to(&mut on_centre, pull);
+            energy += excess * excess * (0.5 * self.stiffness);
+        }
+        for &atom in &self.atoms {
+            Vector::load(simd, &on_centre).add_to(&mut forces[atom], share);
+        }
+        energy
+    }
+}
