@@ -20,7 +20,7 @@
 //! [r/2, u, u²/STRETCH_LIMIT, 1/(r + ½), exp(−2(r − BUMPS[0])²), exp(−2(r − BUMPS[1])²)]
 //! ```
 
-use super::{Backend, Block, Tensor};
+use super::{Backend, Block, Layout, Tensor};
 use crate::Space;
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +67,12 @@ pub struct EdgeBlocks {
 }
 
 impl EdgeBlocks {
+    pub fn new(layout: &mut Layout, width: usize, classes: usize, attention: bool) -> Self {
+        let rows = [2 * FEATURES, classes, width, 1, 2 + usize::from(attention)];
+        let [features, classes, hidden, bias, heads] = rows.map(|rows| layout.add(rows, width));
+        Self { features, classes, hidden, bias, heads }
+    }
+
     pub fn width(&self) -> usize {
         self.hidden.cols
     }

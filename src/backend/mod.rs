@@ -8,6 +8,9 @@
 //!   returns the error from every later download.
 //! - Shapes that do not fit together are the caller's bug, and may panic.
 
+pub mod check;
+#[allow(unsafe_code)]
+pub mod cpu;
 mod edge;
 mod operands;
 

@@ -28,6 +28,26 @@ impl Block {
     }
 }
 
+/// Places blocks one after another.
+#[derive(Clone, Debug, Default)]
+pub struct Layout(Vec<Block>);
+
+impl Layout {
+    pub fn add(&mut self, rows: usize, cols: usize) -> Block {
+        let block = Block { offset: self.parameters(), rows, cols };
+        self.0.push(block);
+        block
+    }
+
+    pub fn blocks(&self) -> &[Block] {
+        &self.0
+    }
+
+    pub fn parameters(&self) -> usize {
+        self.0.last().map_or(0, |block| block.range().end)
+    }
+}
+
 /// How exactly matrix products are formed. Sums are f32 either way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {

@@ -1,0 +1,236 @@
+//! The numbers that belong to an edge, each kind in one array over all edges of a tile.
+
+use super::Edge;
+use crate::backend::cpu::product::Left;
+use crate::backend::cpu::vector::{exp2, lanes, row, row_mut, soft_clip, splat, vectors_mut};
+use crate::backend::cpu::{Buffer, Cpu};
+use crate::backend::{BUMPS, DIRECTION_OFFSET, EdgePass, FEATURES, GATE_LIMIT, SOFTENING, STRETCH_LIMIT};
+use fearless_simd::prelude::*;
+use std::ops::Range;
+
+/// Which positions: `p`, which the layers so far have moved, or the input `y`.
+#[derive(Clone, Copy)]
+pub enum Positions {
+    Moved,
+    Input,
+}
+
+#[derive(Clone, Copy)]
+pub enum Quantity {
+    Feature(Positions, usize),
+    /// A feature's derivative by `r`.
+    FeatureSlope(Positions, usize),
+    /// One of three axes; the third is zero in two dimensions.
+    Difference(Positions, usize),
+    InverseLength(Positions),
+    /// `mean·cos φ`.
+    UsualLength,
+    /// `spread²·cos²φ + 2·sin²φ`.
+    Variance,
+    /// `1/(r + DIRECTION_OFFSET)`.
+    Damping,
+    /// `m·heads[0] + u·m·heads[1]`, and after [`Geometry::clip_gates`] `g·Damping`.
+    Pull,
+    /// The derivative of the finished pull by the gate's argument.
+    PullPerGate,
+    /// `m·heads[1]`, and then the pull's derivative by `r` at a fixed message.
+    PullPerLength,
+    Attention,
+}
+
+use Quantity::*;
+
+/// `u` of the moved positions.
+pub const STRETCH: Quantity = Feature(Positions::Moved, 1);
+const QUANTITIES: usize = 4 * FEATURES + 15;
+
+impl Quantity {
+    #[inline(always)]
+    fn index(self) -> usize {
+        let rest = 4 * FEATURES;
+        match self {
+            Feature(of, k) => of as usize * FEATURES + k,
+            FeatureSlope(of, k) => (2 + of as usize) * FEATURES + k,
+            Difference(of, axis) => rest + 3 * of as usize + axis,
+            InverseLength(of) => rest + 6 + of as usize,
+            UsualLength => rest + 8,
+            Variance => rest + 9,
+            Damping => rest + 10,
+            Pull => rest + 11,
+            PullPerGate => rest + 12,
+            PullPerLength => rest + 13,
+            Attention => rest + 14,
+        }
+    }
+}
+
+pub struct Geometry {
+    edges: Buffer,
+    values: Buffer,
+    /// An odd number of cache lines, so that the arrays fall in different cache sets.
+    stride: usize,
+}
+
+impl Geometry {
+    #[inline(always)]
+    pub fn new<S: Simd>(simd: S, pass: &EdgePass<Cpu>, slopes: bool) -> Self {
+        let count = pass.frames.rows * pass.graph.edges.len();
+        let stride = (count.div_ceil(16) | 1) * 16;
+        let mut geometry =
+            Self { edges: Buffer::dirty(3 * count), values: Buffer::dirty(QUANTITIES * stride), stride };
+        // The lanes past the last edge must not hold slow subnormal leftovers.
+        for values in vectors_mut(simd, &mut geometry.values).chunks_exact_mut(stride / lanes::<S>()) {
+            values[(count - 1) / lanes::<S>()] = splat(simd, 1.0);
+        }
+        geometry.gather(pass);
+        geometry.features(simd, Positions::Moved, slopes);
+        geometry.features(simd, Positions::Input, slopes);
+        geometry
+    }
+
+    #[inline(always)]
+    pub fn edges(&self) -> &[Edge] {
+        bytemuck::cast_slice(&self.edges)
+    }
+
+    #[inline(always)]
+    pub fn get(&self, quantity: Quantity) -> &[f32] {
+        row(&self.values, quantity.index(), self.stride)
+    }
+
+    /// The edges, and the arrays of several quantities to write to.
+    #[inline(always)]
+    pub fn get_mut<const N: usize>(&mut self, quantities: [Quantity; N]) -> (&[Edge], [&mut [f32]; N]) {
+        let ranges = quantities.map(|q| q.index() * self.stride..(q.index() + 1) * self.stride);
+        (
+            bytemuck::cast_slice(&self.edges),
+            self.values.get_disjoint_mut(ranges).expect("distinct quantities"),
+        )
+    }
+
+    #[inline(always)]
+    pub fn difference(&self, of: Positions) -> [&[f32]; 3] {
+        [self.get(Difference(of, 0)), self.get(Difference(of, 1)), self.get(Difference(of, 2))]
+    }
+
+    /// `count` quantities from `first` on, as the columns of a matrix with a row for each edge.
+    #[inline(always)]
+    pub fn matrix(&self, first: Quantity, count: usize, edges: Range<usize>) -> Left<'_> {
+        let values = &self.values[first.index() * self.stride + edges.start..];
+        Left::strided(values, count, edges.len(), self.stride).transposed()
+    }
+
+    #[inline(always)]
+    fn gather(&mut self, pass: &EdgePass<Cpu>) {
+        let (list, space) = (pass.graph, pass.graph.space);
+        let per_sample = list.edges.len();
+        let numbered: &mut [Edge] = bytemuck::cast_slice_mut(&mut self.edges);
+        for (sample, numbered) in numbered.chunks_exact_mut(per_sample).enumerate() {
+            let first = (sample * space.atoms) as u32;
+            for (numbered, edge) in numbered.iter_mut().zip(&list.edges) {
+                *numbered = Edge { i: first + edge.i, j: first + edge.j, class: edge.class };
+            }
+        }
+        let (_, [usual, variance]) = self.get_mut([UsualLength, Variance]);
+        for sample in 0..pass.frames.rows {
+            let clock = pass.clock.broadcast_row(sample);
+            let outputs =
+                row_mut(usual, sample, per_sample).iter_mut().zip(row_mut(variance, sample, per_sample));
+            for ((usual, variance), length) in outputs.zip(&list.lengths) {
+                *usual = length.mean * clock[0];
+                *variance = (length.spread * clock[0]).powi(2) + 2.0 * clock[1] * clock[1];
+            }
+        }
+
+        // Each atom as [p, y], padded so that one subtraction serves an edge.
+        let mut atoms = Buffer::zeros(pass.frames.rows * space.atoms * 8);
+        let atoms: &mut [[f32; 8]] = bytemuck::cast_slice_mut(&mut atoms);
+        for (sample, atoms) in atoms.chunks_exact_mut(space.atoms).enumerate() {
+            let reach = pass.clock.broadcast_row(sample)[2];
+            let frame = pass.frames.broadcast_row(sample);
+            let update = pass.update.map(|update| update.broadcast_row(sample));
+            for (index, atom) in atoms.iter_mut().enumerate() {
+                for axis in 0..space.dim {
+                    let at = index * space.dim + axis;
+                    atom[axis] = frame[at] + update.map_or(0.0, |update| reach * update[at]);
+                    atom[3 + axis] = frame[at];
+                }
+            }
+        }
+        let (edges, mut out) = self.get_mut::<6>(std::array::from_fn(|k| Difference(Positions::Moved, k)));
+        for (e, edge) in edges.iter().enumerate() {
+            let (i, j) = (atoms[edge.i as usize], atoms[edge.j as usize]);
+            for (k, out) in out.iter_mut().enumerate() {
+                out[e] = i[k] - j[k];
+            }
+        }
+    }
+
+    /// All arrays as vectors, the distance between two arrays, and the vectors in use in each.
+    #[inline(always)]
+    fn as_vectors<S: Simd>(&mut self, simd: S) -> (&mut [S::f32s], usize, usize) {
+        let used = self.edges().len().div_ceil(lanes::<S>());
+        (vectors_mut(simd, &mut self.values), self.stride / lanes::<S>(), used)
+    }
+
+    #[inline(always)]
+    fn features<S: Simd>(&mut self, simd: S, of: Positions, with_slopes: bool) {
+        let (values, stride, used) = self.as_vectors(simd);
+        let one = splat(simd, 1.0);
+        for v in 0..used {
+            let at = |quantity: Quantity| quantity.index() * stride + v;
+            let mut squared = splat(simd, SOFTENING);
+            for axis in 0..3 {
+                let d = values[at(Difference(of, axis))];
+                squared = d.mul_add(d, squared);
+            }
+            let r = squared.sqrt();
+            let precision = one / values[at(Variance)].sqrt();
+            let (u, clip_slope) = soft_clip(simd, (r - values[at(UsualLength)]) * precision, STRETCH_LIMIT);
+            let near = one / (r + 0.5);
+            let (first, second) = (r - BUMPS[0], r - BUMPS[1]);
+            let exponent = -2.0 * std::f32::consts::LOG2_E;
+            let bumps = [exp2(simd, first * first * exponent), exp2(simd, second * second * exponent)];
+            let features = [r * 0.5, u, u * u * (1.0 / STRETCH_LIMIT), near, bumps[0], bumps[1]];
+            for (k, feature) in features.into_iter().enumerate() {
+                values[at(Feature(of, k))] = feature;
+            }
+            if let Positions::Moved = of {
+                values[at(Damping)] = one / (r + DIRECTION_OFFSET);
+            }
+            if with_slopes {
+                let u_slope = clip_slope * precision;
+                let slopes = [
+                    splat(simd, 0.5),
+                    u_slope,
+                    u * u_slope * (2.0 / STRETCH_LIMIT),
+                    -near * near,
+                    first * bumps[0] * -4.0,
+                    second * bumps[1] * -4.0,
+                ];
+                for (k, slope) in slopes.into_iter().enumerate() {
+                    values[at(FeatureSlope(of, k))] = slope;
+                }
+                values[at(InverseLength(of))] = one / r;
+            }
+        }
+    }
+
+    /// Turns the gates' arguments into pulls, the factors on `p_i − p_j` in the update.
+    #[inline(always)]
+    pub fn clip_gates<S: Simd>(&mut self, simd: S, with_slopes: bool) {
+        let (values, stride, used) = self.as_vectors(simd);
+        for v in 0..used {
+            let at = |quantity: Quantity| quantity.index() * stride + v;
+            let damping = values[at(Damping)];
+            let (gate, slope) = soft_clip(simd, values[at(Pull)], GATE_LIMIT);
+            values[at(Pull)] = gate * damping;
+            if with_slopes {
+                let through_stretch =
+                    values[at(PullPerLength)] * values[at(FeatureSlope(Positions::Moved, 1))];
+                values[at(PullPerGate)] = slope * damping;
+                values[at(PullPerLength)] = (slope * through_stretch - gate * damping) * damping;
+            }
+        }
+    }
+}

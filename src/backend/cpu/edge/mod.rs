@@ -1,0 +1,88 @@
+//! The edge pass. Geometry runs with an edge in each lane, and the layers with a feature in each.
+//!
+//! Edges are numbered by sample, then `i`, then `j`. Atoms are numbered through all samples.
+
+mod backward;
+mod forward;
+mod geometry;
+mod tangents;
+
+pub use backward::backward;
+pub use forward::forward;
+pub use tangents::tangents;
+
+use super::product::{Write, product};
+use super::vector::row;
+use super::{Buffer, Cpu};
+use crate::Space;
+use crate::backend::{EdgePass, FEATURES, Graph, Length};
+use fearless_simd::Simd;
+use geometry::{Geometry, Positions, Quantity};
+use std::ops::Range;
+
+/// Edges that go through the layers together, within the first-level cache.
+const CHUNK_EDGES: usize = 48;
+
+/// One sample's edges, in order.
+pub struct EdgeList {
+    space: Space,
+    edges: Vec<Edge>,
+    lengths: Vec<Length>,
+}
+
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Edge {
+    i: u32,
+    j: u32,
+    class: u32,
+}
+
+impl EdgeList {
+    pub fn new(graph: &Graph) -> Self {
+        let atoms = graph.space.atoms as u32;
+        let edges: Vec<Edge> = (0..atoms * atoms)
+            .zip(&graph.edge_classes)
+            .map(|(pair, &class)| Edge { i: pair / atoms, j: pair % atoms, class })
+            .filter(|edge| edge.i != edge.j)
+            .collect();
+        let lengths = edges.iter().map(|edge| graph.lengths[edge.class as usize]).collect();
+        Self { space: graph.space, edges, lengths }
+    }
+
+    fn message_scale(&self) -> f32 {
+        ((self.space.atoms - 1) as f32).sqrt().recip()
+    }
+}
+
+/// A tile's edges as the forward pass left them. Derivatives need it to have kept them all.
+pub struct Saved {
+    geometry: Geometry,
+    /// The four are edges × width.
+    hidden: Buffer,
+    hidden_slope: Buffer,
+    message: Buffer,
+    message_slope: Buffer,
+}
+
+/// Writes, for each of `edges`, the derivative of the first edge layer's argument by one length.
+#[inline(always)]
+fn length_slopes<S: Simd>(
+    simd: S,
+    pass: &EdgePass<Cpu>,
+    geometry: &Geometry,
+    of: Positions,
+    edges: Range<usize>,
+    out: &mut [f32],
+) {
+    let cols = pass.blocks.width();
+    let matrix = row(pass.weights.block(pass.blocks.features), of as usize, FEATURES * cols);
+    product(
+        simd,
+        geometry.matrix(Quantity::FeatureSlope(of, 0), FEATURES, edges),
+        matrix,
+        cols,
+        out,
+        Write::Replace,
+    );
+}
