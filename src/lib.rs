@@ -4,6 +4,7 @@
 
 pub mod backend;
 mod error;
+pub mod io;
 mod space;
 pub mod stats;
 pub mod target;

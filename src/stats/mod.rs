@@ -1,8 +1,13 @@
 //! Estimates with errors, from weighted samples and from Markov chains.
 
+mod binomial;
 mod mixing;
+mod tail;
+mod weighted;
 
+pub use binomial::clopper_pearson_upper;
 pub use mixing::Mixing;
+pub use weighted::WeightedStats;
 
 use serde::{Deserialize, Serialize};
 

@@ -1,0 +1,30 @@
+//! Arrays and structure files, and writing that never leaves half a file or overwrites one by accident.
+
+mod files;
+mod npy;
+mod xyz;
+
+pub use files::{check_free, create_new, replace};
+pub use npy::NpyWriter;
+
+use crate::{Error, Result, Space};
+use std::path::Path;
+
+/// Reads one or more frames of `space`, as frames × coordinates. They are finite, and not centred.
+///
+/// - `.npy`: f32 or f64 in the system's unit, shaped frames × atoms × dim or frames × coordinates, or a
+///   single frame in either form.
+/// - `.xyz`, `.extxyz`: plain or extended XYZ in ångström, converted to nm. The atoms must match `elements`
+///   in order, unless that is empty. Cells and further columns are ignored.
+pub fn read_frames(path: &Path, space: Space, elements: &[String]) -> Result<Vec<f64>> {
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let frames = match extension.to_str() {
+        Some("npy") => npy::read(path, space)?,
+        Some("xyz" | "extxyz") => xyz::read(path, space, elements)?,
+        _ => return Err(Error::file(path, "expected frames in a file named *.npy, *.xyz or *.extxyz")),
+    };
+    if frames.is_empty() {
+        return Err(Error::file(path, "expected one or more frames, found none"));
+    }
+    Ok(frames)
+}

@@ -1,0 +1,116 @@
+//! NumPy's `.npy` arrays.
+
+use super::files::Draft;
+use crate::{Error, Result, Space};
+use npyz::{AutoSerialize, DType, NpyFile, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
+use std::fs::{self, File};
+use std::io::{self, BufWriter};
+use std::path::Path;
+
+/// Streams an array of known shape, usually of f32 or f64, to a new file.
+///
+/// The file appears under its name on [`Self::finish`]. Dropping the writer earlier leaves nothing behind.
+pub struct NpyWriter<T: AutoSerialize> {
+    writer: npyz::NpyWriter<T, BufWriter<File>>,
+    draft: Draft,
+    remaining: u64,
+}
+
+impl<T: AutoSerialize> NpyWriter<T> {
+    /// Fails if `path` exists.
+    pub fn create(path: &Path, shape: &[usize]) -> Result<Self> {
+        let shape: Vec<u64> = shape.iter().map(|&length| length as u64).collect();
+        let remaining =
+            product(&shape).ok_or_else(|| Error::file(path, format!("shape {shape:?} is too large")))?;
+        let draft = Draft::for_new(path)?;
+        let options = WriteOptions::new().default_dtype().shape(&shape).writer(draft.writer()?);
+        Ok(Self { writer: options.begin_nd().map_err(Error::io(path))?, draft, remaining })
+    }
+
+    /// Appends the next values, in row-major order.
+    pub fn write(&mut self, values: &[T]) -> Result<()> {
+        let (path, room, count) = (&self.draft.path, self.remaining, values.len() as u64);
+        self.remaining = room.checked_sub(count).ok_or_else(|| {
+            Error::file(path, format!("its shape has room for {room} more values, but {count} were given"))
+        })?;
+        values.iter().try_for_each(|value| self.writer.push(value)).map_err(Error::io(path))
+    }
+
+    /// Fails unless the shape was filled.
+    pub fn finish(self) -> Result<()> {
+        self.writer.finish().map_err(Error::io(&self.draft.path))?;
+        self.draft.publish_new()
+    }
+}
+
+fn product(lengths: &[u64]) -> Option<u64> {
+    lengths.iter().try_fold(1, |product: u64, &length| product.checked_mul(length))
+}
+
+pub(super) fn read(path: &Path, space: Space) -> Result<Vec<f64>> {
+    let bytes = fs::read(path).map_err(Error::io(path))?;
+    parse(&bytes, space).map_err(|problem| Error::file(path, problem))
+}
+
+fn parse(mut bytes: &[u8], space: Space) -> std::result::Result<Vec<f64>, String> {
+    let header = NpyHeader::from_reader(&mut bytes).map_err(|error| {
+        format!("expected an array from numpy.save, but its header is unreadable: {error}")
+    })?;
+    let shape = header.shape().to_vec();
+    let [atoms, dim, coordinates] = [space.atoms, space.dim, space.coordinates()].map(|count| count as u64);
+    let is_frame = |shape: &[u64]| shape == [atoms, dim] || shape == [coordinates];
+    if !is_frame(&shape) && !shape.get(1..).is_some_and(is_frame) {
+        return Err(format!(
+            "expected shape [N, {atoms}, {dim}] or [N, {coordinates}] for N frames of {atoms} atoms, found {shape:?}"
+        ));
+    }
+    let width = match header.dtype() {
+        DType::Plain(kind) if kind.type_char() == TypeChar::Float && [4, 8].contains(&kind.size_field()) => {
+            kind.size_field()
+        }
+        other => {
+            let found = other.descr();
+            return Err(format!("expected float32 or float64, found {found}; convert it with astype(float)"));
+        }
+    };
+    if product(&shape).and_then(|count| count.checked_mul(width)) != Some(bytes.len() as u64) {
+        return Err(format!(
+            "the header promises shape {shape:?} of {width}-byte numbers, but {} bytes follow it; the file is \
+             cut short or damaged, so write or copy it again",
+            bytes.len()
+        ));
+    }
+
+    let values = decode(NpyFile::with_header(header, bytes), width).map_err(|error| error.to_string())?;
+    match values.iter().position(|value| !value.is_finite()) {
+        None => Ok(values),
+        Some(index) => Err(format!(
+            "frame {}, atom {} (both from 0): expected finite coordinates, found {}",
+            index / space.coordinates(),
+            index % space.coordinates() / space.dim,
+            values[index]
+        )),
+    }
+}
+
+/// The values of an array of `width`-byte floats, in row-major order.
+fn decode(file: NpyFile<&[u8]>, width: u64) -> io::Result<Vec<f64>> {
+    let (shape, strides, order) = (file.shape().to_vec(), file.strides().to_vec(), file.order());
+    let values: Vec<f64> = if width == 4 {
+        file.into_vec::<f32>()?.into_iter().map(f64::from).collect()
+    } else {
+        file.into_vec()?
+    };
+    if order == Order::C {
+        return Ok(values);
+    }
+    let stored_at = |mut index: u64| {
+        let mut offset = 0;
+        for (length, stride) in shape.iter().zip(&strides).rev() {
+            offset += index % length * stride;
+            index /= length;
+        }
+        offset as usize
+    };
+    Ok((0..values.len() as u64).map(|index| values[stored_at(index)]).collect())
+}
