@@ -240,15 +240,16 @@ fn a_thread_needs_a_current_context() {
 #[test]
 fn shuffles_and_votes_reach_the_right_lanes() {
     in_both_builds(|| {
-        let rows: [fn(u32) -> u32; 5] = [
+        let rows: [fn(u32) -> u32; 6] = [
             |lane| lane / 8 * 8 + 3,
             |lane| if lane % 16 < 3 { lane } else { lane - 3 },
             |lane| if lane < 27 { lane + 5 } else { lane },
             |lane| lane ^ 6,
             |_| 0b1000_0100_0010_0001,
+            |_| 1,
         ];
         let expected: Vec<f32> = rows.iter().flat_map(|row| (0..32).map(|lane| row(lane) as f32)).collect();
-        assert_eq!(Kernel::load("exchange").launch(WARP, &[0.0; 160], &ramp(32), 0).unwrap(), expected);
+        assert_eq!(Kernel::load("exchange").launch(WARP, &[0.0; 192], &ramp(32), 0).unwrap(), expected);
     });
 }
 

@@ -90,6 +90,7 @@ KERNEL(exchange) {
     out[64 + lane] = __shfl_down_sync(all_lanes, double(in[lane]), 5);
     out[96 + lane] = __shfl_xor_sync(lane < 16 ? 0xffffu : 0xffff0000u, in[lane], 6);
     out[128 + lane] = __ballot_sync(all_lanes, lane % 5 == 0 && lane < 16);
+    out[160 + lane] = __syncthreads_and(lane != 7) ? -1 : __syncthreads_and(lane < 32);
 }
 
 // One warp: out (16 × 8) += a (16 × 16) · b (16 × 8), all row-major, with b after a in the input.

@@ -54,8 +54,16 @@ T __ldg(const T* address) {
 
 // Barriers, votes and shuffles.
 
+inline int __syncthreads_or(int vote, emulator::Site site = emulator::Site::here()) {
+    return emulator::exchange(emulator::Collective::block_barrier, ~0u, vote != 0, 0, site);
+}
+
+inline int __syncthreads_and(int vote, emulator::Site site = emulator::Site::here()) {
+    return !__syncthreads_or(!vote, site);
+}
+
 inline void __syncthreads(emulator::Site site = emulator::Site::here()) {
-    emulator::exchange(emulator::Collective::block_barrier, ~0u, 0, 0, site);
+    __syncthreads_or(0, site);
 }
 
 inline void __syncwarp(unsigned mask = ~0u, emulator::Site site = emulator::Site::here()) {

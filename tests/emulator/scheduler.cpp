@@ -180,17 +180,20 @@ void run_warp(Thread* warp, Lanes live) {
     if (waiting) fault_at(warp[first(waiting)], "divergent warp: some lanes of the mask never arrive");
 }
 
-// Whether the block stands at a barrier, rather than at its end.
-bool meets_at_barrier(size_t count) {
+// Completes the barrier that the block stands at, or returns false at the block's end.
+bool complete_barrier(size_t count) {
     const Thread* waiting = threads;
     while (waiting->finished) {
         if (++waiting == threads + count) return false;
     }
+    uint64_t any_vote = 0;
     for (size_t i = 0; i < count; ++i) {
+        any_vote |= threads[i].value;
         if (threads[i].finished || !same_site(*waiting, threads[i])) {
             fault_at(*waiting, "divergent barrier: other threads have returned or wait at another");
         }
     }
+    for (size_t i = 0; i < count; ++i) threads[i].result = any_vote;
     return true;
 }
 
@@ -207,7 +210,7 @@ void run_block(size_t count) {
             const size_t rest = count - warp * warpSize;
             run_warp(threads + warp * warpSize, rest < warpSize ? (Lanes{1} << rest) - 1 : all_lanes);
         }
-    } while (meets_at_barrier(count));
+    } while (complete_barrier(count));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 //! Outside programs, and what a test does without them.
 
+use std::cell::Cell;
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;
@@ -9,10 +10,11 @@ pub fn test_path() -> String {
     std::thread::current().name().expect("this must run on the test's own thread").to_owned()
 }
 
-/// Passes `found` on. If it is `None`, says that the running test is skipped for lack of `what`, or fails
+/// Passes `found` on. If it is `None`, says once that the running test is skipped for lack of `what`, or fails
 /// the test under `BOLTZJUMP_REQUIRE_CUDA=1`.
 pub fn need<T>(what: &str, found: Option<T>) -> Option<T> {
-    if found.is_none() {
+    thread_local!(static SKIPPED: Cell<bool> = const { Cell::new(false) });
+    if found.is_none() && !SKIPPED.replace(true) {
         let required = std::env::var_os("BOLTZJUMP_REQUIRE_CUDA").is_some_and(|value| value == "1");
         assert!(!required, "BOLTZJUMP_REQUIRE_CUDA is 1, but this test lacks {what}");
         // The test harness would swallow `eprintln!`.
