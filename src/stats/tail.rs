@@ -18,7 +18,7 @@ pub(super) struct Tail {
 
 /// How many of `count` weights form the tail.
 fn tail_length(count: u64) -> usize {
-    (0.2 * count as f64).min(3.0 * (count as f64).sqrt()).ceil() as usize
+    (count / 5).min((3.0 * (count as f64).sqrt()) as u64) as usize
 }
 
 impl Tail {

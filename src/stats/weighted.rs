@@ -133,7 +133,7 @@ impl WeightedStats {
 
     /// The Pareto shape of the largest weights. Above 0.5 their variance is infinite, and above 0.7 the
     /// estimates and their errors are unreliable. There is none if under five weights stand out from the
-    /// rest: with 20 samples or fewer, with equal weights, or where a few are e⁷⁰⁰ times all others.
+    /// rest: with under 25 samples, with equal weights, or where a few are e⁷⁰⁰ times all others.
     pub fn pareto_k(&self) -> Option<f64> {
         self.tail.shape(self.count - self.zero_weights).filter(|_| self.weight.is_finite())
     }

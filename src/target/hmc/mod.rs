@@ -5,8 +5,8 @@ mod group;
 mod warm_up;
 
 use super::{LANES, Target, is_positive, require};
+use crate::Result;
 use crate::stats::Estimate;
-use crate::{Error, Result};
 use chains::{Chains, ENERGY, SQUARED_NORM};
 
 /// Groups of chains in the warm-up, and the fewest in a run.
@@ -75,7 +75,7 @@ pub fn run(
 
     chains.grow(FEWEST_GROUPS);
     let size = start.iter().fold(0.0, |size: f64, x| size.max(x.abs()));
-    let pace = warm_up::tune(&mut chains, if size > 0.0 { size } else { 1.0 }, samples);
+    let pace = warm_up::tune(&mut chains, if size > 0.0 { size } else { 1.0 }, samples)?;
     // A power of two divides evenly among the usual numbers of threads.
     chains.grow(1 << (samples / (LANES * DRAWS_PER_CHAIN)).clamp(FEWEST_GROUPS, MOST_GROUPS).ilog2());
     chains.advance(pace.trajectory, DISCARDED_DRAWS * pace.thinning);
@@ -87,14 +87,6 @@ pub fn run(
             progress(LANES.min(samples - first));
         }
     });
-    let acceptance = chains.acceptance_since(warmed);
-    if acceptance < 0.05 {
-        return Err(Error::Diverged(format!(
-            "HMC accepted {:.1}% of its trajectories at the best step size: check that the forces are \
-             finite and belong to the energy, and that the energy has a lower bound",
-            100.0 * acceptance
-        )));
-    }
 
     let mixing = record.mixing();
     let kept = samples as f64 / (draws * chains.count()) as f64;
@@ -111,7 +103,7 @@ pub fn run(
         energies,
         r_hat: mixing.iter().map(|mixing| mixing.r_hat).fold(0.0, f64::max),
         ess: mixing.iter().map(|mixing| kept * mixing.ess).fold(samples as f64, f64::min),
-        acceptance,
+        acceptance: chains.acceptance_since(warmed),
         energy_calls: chains.tally().energy_calls,
         mean_energy,
         mean_squared_norm,

@@ -2,12 +2,15 @@
 
 use super::chains::{Chains, Pace};
 use super::group::{STAGES, Trajectory};
+use crate::{Error, Result};
 
 /// The three-stage integrator's error rises steeply near its stability limit, so a lower rate gains little.
 const ACCEPTANCE: f64 = 0.9;
 /// The share of effective samples that thinning aims at.
 const INDEPENDENCE: f64 = 0.87;
 
+/// Relative to the size of the system. Chains with a shorter step would go nowhere.
+const SMALLEST_STEP: f64 = 1e-8;
 const FEWEST_STEPS: usize = 2;
 const MOST_STEPS: usize = 512;
 /// Trajectories of each chain in the trial of a length.
@@ -21,10 +24,17 @@ const MOST_EVALUATIONS: usize = 1 << 16;
 
 /// Equilibrates the chains and returns the pace for a run of `samples` frames. `size` is a length of the
 /// order of the system's.
-pub fn tune(chains: &mut Chains, size: f64, samples: usize) -> Pace {
+pub fn tune(chains: &mut Chains, size: f64, samples: usize) -> Result<Pace> {
     let most_steps = (MOST_WORK / chains.space.atoms.pow(2)).clamp(1 << 10, MOST_EVALUATIONS) / STAGES;
     let first = Trajectory { step_size: 0.01 * size, steps: FEWEST_STEPS };
     let first = adapt_step_size(chains, first, 1.0, 100);
+    if first.step_size < SMALLEST_STEP * size {
+        return Err(Error::Diverged(format!(
+            "HMC rejects trajectories even with steps of {:.1e}: check that the forces are finite and belong \
+             to the energy, and that the temperature is not near zero",
+            first.step_size
+        )));
+    }
     let (trajectory, time) = choose_length(chains, first, MOST_STEPS.min(most_steps / 4));
     let trajectory = adapt_step_size(chains, trajectory, 0.05, 24);
 
@@ -40,7 +50,7 @@ pub fn tune(chains: &mut Chains, size: f64, samples: usize) -> Pace {
         }
         pace.thinning = thinning_for(pace.thinning, time).clamp(pace.thinning + 1, most_thinning);
     }
-    pace
+    Ok(pace)
 }
 
 /// Moves the logarithm of the step size towards [`ACCEPTANCE`], by amounts that shrink from `gain` to 1%.
