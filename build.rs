@@ -20,6 +20,8 @@ const DEFAULT_ARCHS: &str = "80,90";
 /// The first architecture whose tensor cores take tf32.
 const OLDEST_ARCH: u32 = 80;
 const OLDEST_NVCC: u32 = 12;
+/// The kernels fuse products with sums themselves: see `kernels/vector.cuh`.
+const NO_CONTRACTION: &str = "-fmad=false";
 const WAYS_OUT: &str =
     "Set NVCC to the nvcc of CUDA 12 or 13, or build CPU-only with BOLTZJUMP_CUDA_ARCHS=none.";
 
@@ -110,12 +112,12 @@ fn compile(nvcc: &Path, archs: &[u32], out: &Path) -> Result<()> {
     let portable = format!("compute_{}", archs[0]);
     let native: Vec<String> = archs.iter().map(|arch| format!("sm_{arch}")).collect();
     run(Command::new(nvcc)
-        .args(["-ptx", "-std=c++17", "-lineinfo", "-Ikernels", "-arch", &portable])
+        .args(["-ptx", "-std=c++17", "-lineinfo", NO_CONTRACTION, "-Ikernels", "-arch", &portable])
         .arg(&unit)
         .arg("-o")
         .arg(&ptx))?;
     run(Command::new(nvcc)
-        .args(["-fatbin", "-lineinfo", "-Xfatbin=-compress-all", "-arch", &portable, "-code"])
+        .args(["-fatbin", "-lineinfo", NO_CONTRACTION, "-Xfatbin=-compress-all", "-arch", &portable, "-code"])
         .arg(format!("{},{portable}", native.join(",")))
         .arg(&ptx)
         .arg("-o")

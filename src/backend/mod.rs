@@ -11,6 +11,8 @@
 pub mod check;
 #[allow(unsafe_code)]
 pub mod cpu;
+#[allow(unsafe_code)]
+pub mod cuda;
 mod edge;
 mod operands;
 

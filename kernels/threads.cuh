@@ -1,0 +1,82 @@
+// Names for a thread's place, and sums across threads. Grids and blocks are one-dimensional, and blocks are
+// whole warps. A quad is four neighbouring lanes, which share a row of every tensor-core fragment.
+#pragma once
+
+#include "ptx.cuh"
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
+
+constexpr int WARP = 32;
+constexpr int QUAD = 4;
+constexpr int QUADS = WARP / QUAD;
+// The block size of every kernel that does not state another.
+constexpr int THREADS = 256;
+constexpr unsigned ALL_LANES = 0xffffffffu;
+
+DEVICE int lane() {
+    return threadIdx.x % WARP;
+}
+
+DEVICE int quad() {
+    return lane() / QUAD;
+}
+
+DEVICE int member() {
+    return threadIdx.x % QUAD;
+}
+
+// The whole warp calls this. The shuffle shows the compiler that branches on the result do not diverge.
+DEVICE int warp() {
+    return __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+}
+
+DEVICE int warps() {
+    return blockDim.x / WARP;
+}
+
+DEVICE size_t grid_thread() {
+    return size_t(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+
+DEVICE int grid_warp() {
+    return blockIdx.x * warps() + warp();
+}
+
+DEVICE int divide_up(int count, int step) {
+    return unsigned(count + step - 1) / step;
+}
+
+// A count of rows fits an int, but a count of elements may not.
+template <class T>
+DEVICE T* row_of(T* matrix, int row, int cols) {
+    return matrix + size_t(row) * cols;
+}
+
+// The sum over each run of LANES lanes, with the same bits in all of them. The whole warp takes part.
+template <int LANES, class T>
+DEVICE T lane_sum(T value) {
+#pragma unroll
+    for (int distance = 1; distance < LANES; distance *= 2) {
+        value += __shfl_xor_sync(ALL_LANES, value, distance);
+    }
+    return value;
+}
+
+// The sum over a block of THREADS threads, in a fixed order and in all of them. A kernel calls it once.
+DEVICE double block_sum(double value) {
+    __shared__ double warp_sums[THREADS / WARP];
+    value = lane_sum<WARP>(value);
+    if (lane() == 0) warp_sums[threadIdx.x / WARP] = value;
+    __syncthreads();
+    double sum = 0;
+    for (double part : warp_sums) sum += part;
+    return sum;
+}
+
+// The same for `count` numbers in memory.
+DEVICE double block_sum(const double* values, int count) {
+    double sum = 0;
+    for (int index = threadIdx.x; index < count; index += THREADS) sum += values[index];
+    return block_sum(sum);
+}
