@@ -37,3 +37,14 @@ impl Error {
         Self::File { path: path.to_owned(), problem: problem.to_string() }
     }
 }
+
+/// Returns [`Error::Invalid`] with the formatted message unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        match $condition {
+            true => {}
+            false => return Err($crate::Error::Invalid(format!($($message)+))),
+        }
+    };
+}
+pub(crate) use require;

@@ -13,9 +13,11 @@ pub mod check;
 pub mod cpu;
 #[allow(unsafe_code)]
 pub mod cuda;
+mod device;
 mod edge;
 mod operands;
 
+pub use device::{Device, DeviceChoice};
 pub use edge::*;
 pub use operands::*;
 

@@ -43,7 +43,6 @@ struct Product {
     output_slope: Address,
     rows: i32,
     silu: i32,
-    
 }
 
 #[derive(Clone, Copy)]
@@ -63,7 +62,6 @@ struct Parameters {
     inputs: i32,
     bias: i32,
     slice_rows: i32,
-    
 }
 
 #[repr(C)]
@@ -91,7 +89,6 @@ impl Product {
             output_slope: Address::default(),
             rows: int(output.rows),
             silu: 0,
-            
         }
     }
 
@@ -181,9 +178,14 @@ fn add_parameter_gradients(cuda: &Cuda, layer: &Dense<Cuda>, delta: Delta, param
         inputs: int(inputs),
         bias: int(bias_rows),
         slice_rows: int(slice_rows),
-        
     };
     // SAFETY: each slice has a partial as long as the matrix and the bias together.
-    unsafe { cuda.queue.launch(layer.weights.kernel("dense_parameters"), Grid::of_warps(slices * patches), arguments) };
+    unsafe {
+        cuda.queue.launch(
+            layer.weights.kernel("dense_parameters"),
+            Grid::of_warps(slices * patches),
+            arguments,
+        )
+    };
     partials.add_to(cuda, parameters);
 }

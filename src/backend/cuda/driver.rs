@@ -15,11 +15,28 @@ const OLDEST_DRIVER: i32 = 12_000;
 
 /// These have a twin for full precision.
 const PRODUCT_KERNELS: [&str; 6] = [
-    "dense_parameters", "dense_product", "edges_backward", "edges_forward", "edges_tangents", "edges_tangents_cheap",
+    "dense_parameters",
+    "dense_product",
+    "edges_backward",
+    "edges_forward",
+    "edges_tangents",
+    "edges_tangents_cheap",
 ];
 const OTHER_KERNELS: [&str; 14] = [
-    "adam_norm", "adam_step", "add_log_det", "add_partials", "add_quadratic", "add_total", "addend_gradient",
-    "centre", "combine", "gather", "loss", "normal", "pack", "tangent_basis",
+    "adam_norm",
+    "adam_step",
+    "add_log_det",
+    "add_partials",
+    "add_quadratic",
+    "add_total",
+    "addend_gradient",
+    "centre",
+    "combine",
+    "gather",
+    "loss",
+    "normal",
+    "pack",
+    "tangent_basis",
 ];
 
 /// Names a kernel, or its twin for full precision.

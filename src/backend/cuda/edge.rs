@@ -51,12 +51,12 @@ struct Pass {
     width: i32,
     class_count: i32,
     attention: i32,
-    
+
     block_nodes: i32,
     tile_nodes: i32,
     tile_senders: i32,
     resident: i32,
-vector_stride: i32,
+    vector_stride: i32,
 }
 
 #[repr(C)]
@@ -123,7 +123,7 @@ fn prepare(cuda: &Cuda, pass: &EdgePass<Cuda>, kernel: Kernel) -> (KernelName, G
     let matrices = [features, hidden, features_transposed, hidden_transposed];
     let matrix_bytes = matrices.map(Matrix::bytes);
     let shape = Shape { kernel, space, width, messages: pass.messages, attention, matrix_bytes };
-let plan = Plan::new(cuda.limits(), shape);
+    let plan = Plan::new(cuda.limits(), shape);
     let (grid, block_nodes) = plan.grid(cuda.limits(), samples);
     let (clock, clock_stride) = pass.clock.broadcast(samples, 3);
     let arguments = Pass {
@@ -144,12 +144,12 @@ let plan = Plan::new(cuda.limits(), shape);
         width: int(width),
         class_count: int(classes.rows),
         attention: attention.into(),
-        
+
         block_nodes: int(block_nodes),
         tile_nodes: int(plan.tile_nodes),
         tile_senders: int(plan.tile_senders),
         resident: int(plan.resident),
-vector_stride: int(shape.vector_stride()),
+        vector_stride: int(shape.vector_stride()),
     };
     (pass.weights.kernel(kernel.name()), grid, arguments)
 }

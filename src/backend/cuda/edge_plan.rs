@@ -88,11 +88,13 @@ impl Shape {
     }
 
     /// The distance between two edges' vectors: an odd multiple of 16.
-pub fn vector_stride(self) -> usize { (self.vectors() * self.width) | FRAGMENT }
+    pub fn vector_stride(self) -> usize {
+        (self.vectors() * self.width) | FRAGMENT
+    }
 
-fn shared_bytes(self, resident: usize, edges: usize) -> usize {
-let edge_bytes = EDGE_BYTES + self.vector_stride() * size_of::<f32>();
-self.matrix_bytes[..resident].iter().sum::<usize>() + edges * edge_bytes
+    fn shared_bytes(self, resident: usize, edges: usize) -> usize {
+        let edge_bytes = EDGE_BYTES + self.vector_stride() * size_of::<f32>();
+        self.matrix_bytes[..resident].iter().sum::<usize>() + edges * edge_bytes
     }
 
     /// The edges of a tile that gives every warp one share of the kernel's main work, or two in a forward pass.

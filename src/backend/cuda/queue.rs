@@ -233,7 +233,7 @@ impl Queue {
             shared_mem_bytes: grid.shared_bytes as u32,
         };
         let kernel = kernel.into();
-let (function, argument) = (&self.device.kernels[&kernel], Argument(arguments));
+        let (function, argument) = (&self.device.kernels[&kernel], Argument(arguments));
         // SAFETY: by this function's contract.
         self.attempt(format_args!("launch `{kernel}`"), || unsafe {
             self.device.stream.launch_builder(function).arg(&argument).launch(config)

@@ -82,7 +82,9 @@ impl Weights {
     }
 
     /// The version of a product's kernel that takes these weights.
-    pub(super) fn kernel(&self, stem: &'static str) -> KernelName { KernelName { stem, full: self.full } }
+    pub(super) fn kernel(&self, stem: &'static str) -> KernelName {
+        KernelName { stem, full: self.full }
+    }
 }
 
 fn packing(cuda: &Cuda, blocks: &[Block]) -> Arc<Packing> {

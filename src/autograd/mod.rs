@@ -1,0 +1,9 @@
+//! Derivatives of compositions of backend operations, and the optimiser that follows them.
+
+mod backward;
+mod optimiser;
+mod tangents;
+mod tape;
+
+pub use optimiser::{Algorithm, Optimiser, OptimiserSettings, Schedule};
+pub use tape::{Added, EdgeLayer, Tape, Value, Weights};

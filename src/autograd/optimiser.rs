@@ -1,0 +1,131 @@
+//! Adam and RAdam, with gradient clipping, a learning-rate schedule and an average of the weights.
+
+use crate::Result;
+use crate::backend::{AdamState, AdamStep, Backend, Tensor};
+use crate::error::require;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Algorithm {
+    Adam,
+    /// Adam with its early steps rectified (Liu et al., 2020).
+    RAdam,
+}
+
+/// How the learning rate falls after the warm-up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Schedule {
+    Constant,
+    Linear,
+    Cosine,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct OptimiserSettings {
+    pub algorithm: Algorithm,
+    pub learning_rate: f64,
+    pub schedule: Schedule,
+    /// The share of the steps over which the rate rises from zero.
+    pub warmup: f64,
+    pub betas: [f64; 2],
+    /// The largest norm of a gradient.
+    pub clip: f64,
+    /// The decay of the exponential moving average, which is the network that training returns.
+    pub ema: f64,
+}
+
+impl Default for OptimiserSettings {
+    fn default() -> Self {
+        Self {
+            algorithm: Algorithm::Adam,
+            learning_rate: 3e-3,
+            schedule: Schedule::Cosine,
+            warmup: 0.02,
+            betas: [0.9, 0.99],
+            clip: 1.0,
+            ema: 0.999,
+        }
+    }
+}
+
+impl OptimiserSettings {
+    pub fn validate(&self) -> Result<()> {
+        for (name, value) in [("learning_rate", self.learning_rate), ("clip", self.clip)] {
+            require!(value > 0.0 && value.is_finite(), "`{name}` is {value}, but must be a positive number");
+        }
+        for (name, value) in
+            [("warmup", self.warmup), ("betas", self.betas[0]), ("betas", self.betas[1]), ("ema", self.ema)]
+        {
+            require!((0.0..1.0).contains(&value), "`{name}` is {value}, but must be at least 0 and below 1");
+        }
+        Ok(())
+    }
+
+    /// The learning rate of step `done + 1` of `total`.
+    pub fn rate(&self, done: u64, total: u64) -> f64 {
+        let (done, warmup) = (done as f64, self.warmup * total as f64);
+        let later = ((done - warmup) / (total as f64 - warmup)).max(0.0);
+        let decay = match self.schedule {
+            Schedule::Constant => 1.0,
+            Schedule::Linear => 1.0 - later,
+            Schedule::Cosine => 0.5 + 0.5 * (std::f64::consts::PI * later).cos(),
+        };
+        self.learning_rate * decay * ((done + 1.0) / warmup).min(1.0)
+    }
+
+    fn step(&self, done: u64, total: u64) -> AdamStep {
+        let ([beta1, beta2], count) = (self.betas, done as f64 + 1.0);
+        let rate = self.rate(done, total) / (1.0 - beta1.powf(count));
+        let correction = 1.0 - beta2.powf(count);
+        // The length of the simple moving average that the second moment amounts to, and its limit.
+        let limit = 2.0 / (1.0 - beta2) - 1.0;
+        let length = limit - 2.0 * count * (1.0 - correction) / correction;
+        let shape = |length: f64| (length - 4.0) * (length - 2.0) / length;
+        let (plain, adaptive) = match self.algorithm {
+            Algorithm::Adam => (0.0, 1.0),
+            Algorithm::RAdam if length > 5.0 => (0.0, (shape(length) / shape(limit)).sqrt()),
+            Algorithm::RAdam => (1.0, 0.0),
+        };
+        AdamStep {
+            clip: self.clip as f32,
+            beta1: beta1 as f32,
+            beta2: beta2 as f32,
+            epsilon: 1e-10,
+            plain_rate: (plain * rate) as f32,
+            adaptive_rate: (adaptive * rate * correction.sqrt()) as f32,
+            // Early on, the average looks back a tenth of the run so far, and so forgets the start.
+            average_rate: (1.0 - self.ema).max(10.0 / (count + 9.0)) as f32,
+        }
+    }
+}
+
+/// Parameters on their way through a fixed number of steps.
+pub struct Optimiser<B: Backend> {
+    pub state: AdamState<B>,
+    settings: OptimiserSettings,
+    done: u64,
+    total: u64,
+}
+
+impl<B: Backend> Optimiser<B> {
+    pub fn new(backend: &B, parameters: &[f32], settings: OptimiserSettings, total: u64) -> Self {
+        let (start, zeros) =
+            (|| backend.upload(1, parameters.len(), parameters), || backend.zeros(1, parameters.len()));
+        let state = AdamState {
+            parameters: start(),
+            first_moment: zeros(),
+            second_moment: zeros(),
+            average: start(),
+        };
+        Self { state, settings, done: 0, total }
+    }
+
+    /// Adds the gradient's norm to `norm[0]`.
+    pub fn step(&mut self, backend: &B, gradient: &Tensor<B>, norm: &mut B::Sums) {
+        backend.adam(&mut self.state, gradient, self.settings.step(self.done, self.total), norm);
+        self.done += 1;
+    }
+}

@@ -1,0 +1,103 @@
+//! The training loop.
+
+use super::{Batch, Data, Objective, Tally};
+use crate::autograd::{Optimiser, OptimiserSettings};
+use crate::backend::{Backend, Mode, Noise, Precision, Scale, spread};
+use crate::nets::{Egnn, Network};
+use crate::{Error, Result};
+use half::f16;
+
+/// A step's samples are split into shards, each with a gradient of its own. The split depends on
+/// the batch and the network alone, so the sum is the same on any number of threads.
+const MIN_SHARD: usize = 16;
+const MAX_SHARDS: usize = 64;
+/// Steps between looks at the loss, each of which waits for the device.
+const REPORT_STEPS: u64 = 100;
+/// A run has diverged when its loss is this many times that of its first step.
+const DIVERGED: f64 = 100.0;
+
+/// The means over the steps since the last report.
+pub struct Report<'a> {
+    pub step: u64,
+    pub loss: f64,
+    pub gradient_norm: f64,
+    pub learning_rate: f64,
+    /// The averaged weights so far.
+    pub parameters: &'a [f16],
+}
+
+pub struct Trainer<'a, B: Backend> {
+    pub backend: &'a B,
+    pub data: &'a Data<B>,
+    pub objective: &'a dyn Objective<B>,
+    pub optimiser: OptimiserSettings,
+    pub steps: u64,
+    pub batch: usize,
+    pub seed: u64,
+}
+
+impl<B: Backend> Trainer<'_, B> {
+    /// Returns the averaged weights. Only steps that have not diverged are reported.
+    pub fn run(
+        &self,
+        egnn: Egnn,
+        start: &[f32],
+        mut report: impl FnMut(Report) -> Result<()>,
+    ) -> Result<Vec<f16>> {
+        let backend = self.backend;
+        let tile = backend.tile(egnn.work(Mode::Training));
+        let shard_rows = MIN_SHARD.max(self.batch.div_ceil(MAX_SHARDS)).next_multiple_of(tile);
+        let mut tallies: Vec<_> =
+            (0..self.batch.div_ceil(shard_rows)).map(|_| Tally::new(backend, start.len())).collect();
+        let mut optimiser = Optimiser::new(backend, start, self.optimiser, self.steps);
+        let mut student = Network::new(backend, egnn, &optimiser.state.parameters, Precision::Fast);
+        let (mut norms, mut reported, mut first_loss, mut average) = (backend.sums(1), 0, None, Vec::new());
+
+        for step in 1..=self.steps {
+            spread::<B, _, _>(tallies.iter_mut().enumerate().collect(), |(shard, tally)| {
+                tally.gradient = backend.zeros(1, start.len());
+                let end = self.batch.min((shard + 1) * shard_rows);
+                for row in (shard * shard_rows..end).step_by(tile) {
+                    let key = Noise {
+                        seed: self.seed,
+                        draw: 0,
+                        first: (step - 1) * self.batch as u64 + row as u64,
+                    };
+                    self.objective.add(
+                        &student,
+                        &Batch::new(backend, self.data, key, tile.min(end - row), self.batch),
+                        tally,
+                    );
+                }
+            });
+            let terms: Vec<_> = tallies.iter().map(|tally| (Scale::Constant(1.0), &tally.gradient)).collect();
+            optimiser.step(backend, &backend.combine(1, &terms), &mut norms);
+            student.set_parameters(backend, &optimiser.state.parameters);
+
+            if step == 1 || step == self.steps || step.is_multiple_of(REPORT_STEPS) {
+                let count = (step - std::mem::replace(&mut reported, step)) as f64;
+                let take = |sums: &mut B::Sums| {
+                    Ok(backend.download_sums(&std::mem::replace(sums, backend.sums(1)))?[0] / count)
+                };
+                let loss = tallies.iter_mut().map(|tally| take(&mut tally.loss)).sum::<Result<f64>>()?;
+                let gradient_norm = take(&mut norms)?;
+                average =
+                    backend.download(&optimiser.state.average)?.into_iter().map(f16::from_f32).collect();
+                let first_loss = *first_loss.get_or_insert(loss);
+                if !(loss <= DIVERGED * first_loss
+                    && gradient_norm.is_finite()
+                    && average.iter().all(|x| x.is_finite()))
+                {
+                    return Err(Error::Diverged(format!(
+                        "training diverged by step {step}: the loss went from {first_loss:.3e} to {loss:.3e}, with a gradient of norm \
+                         {gradient_norm:.3e}. Lower `learning_rate` (now {})",
+                        self.optimiser.learning_rate
+                    )));
+                }
+                let learning_rate = self.optimiser.rate(step - 1, self.steps);
+                report(Report { step, loss, gradient_norm, learning_rate, parameters: &average })?;
+            }
+        }
+        Ok(average)
+    }
+}
