@@ -111,7 +111,8 @@ DEVICE void run_network(const EdgePass& pass, const Workspace& shared, Tile tile
         shared.vectors(values)(row, col) = activated.value;
         if (SLOPES) shared.vectors(slopes)(row, col) = activated.slope;
     };
-    tile_product(shared, tile, [&](int row, int col) { return feature_columns(shared.edges[row].features, col); },
+    tile_product(
+        shared, tile, [&](int row, int col) { return feature_columns(shared.edges[row].features, col); },
         FEATURE_MATRIX,
         [&](int row, int col, float4 product) {
             const Edge& edge = shared.edges[row];
@@ -188,12 +189,11 @@ DEVICE float4 weight_by_message(const EdgePass& pass, const EdgeScalars& scalars
 // Takes `gradient(row, col)`, at the second layer's sum, back to the first layer's sum, which it stores in
 // `result`. After a barrier, it takes that back to the two lengths, and adds those to `by_length(scalars)`.
 template <class Gradient, class ByLength>
-DEVICE void pull_back(const Workspace& shared, Tile tile, Gradient gradient,
-                      Vectors result, ByLength by_length) {
-    tile_product(shared, tile, gradient, HIDDEN_TRANSPOSE,
-                 [&](int row, int col, float4 product) {
-                     result(row, col) = product * shared.vectors(FIRST_SLOPE)(row, col);
-                 });
+DEVICE void pull_back(const Workspace& shared, Tile tile, Gradient gradient, Vectors result,
+                      ByLength by_length) {
+    tile_product(shared, tile, gradient, HIDDEN_TRANSPOSE, [&](int row, int col, float4 product) {
+        result(row, col) = product * shared.vectors(FIRST_SLOPE)(row, col);
+    });
     __syncthreads();
     using FeaturePatch = Patch<2, 1>;
     for (int index = warp(); index < FeaturePatch::count(tile.rows(), FRAGMENT); index += warps()) {

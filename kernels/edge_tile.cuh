@@ -100,7 +100,8 @@ struct Workspace {
         // As a constant, this rids the first layer's products of their loop.
         matrices[FEATURE_MATRIX].rows = FRAGMENT;
         edges = reinterpret_cast<Edge*>(next);
-        first_vectors = {reinterpret_cast<float*>(edges + pass.tile_nodes * pass.tile_senders), pass.vector_stride};
+        first_vectors = {reinterpret_cast<float*>(edges + pass.tile_nodes * pass.tile_senders),
+                         pass.vector_stride};
     }
 
     DEVICE Vectors vectors(int index) const {

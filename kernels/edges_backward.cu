@@ -57,8 +57,8 @@ DEVICE void start_backward(const EdgesBackward& backward, const Workspace& share
 
 // Adds leftᵀ·right to `rows` rows of the block's partial sums, which its first tile starts.
 template <class Left>
-DEVICE void add_weight_gradient(const EdgePass& pass, bool full, Tile tile, float* partial, int rows, Left left,
-                                Vectors right) {
+DEVICE void add_weight_gradient(const EdgePass& pass, bool full, Tile tile, float* partial, int rows,
+                                Left left, Vectors right) {
     const bool starts = tile.first_node == int(blockIdx.x) * pass.block_nodes && tile.first_sender == 0;
     // From the last warp down, since the work beside this goes from the first warp up.
     for (int index = warps() - 1 - warp(); index < TilePatch::count(rows, pass.width); index += warps()) {
@@ -159,7 +159,8 @@ DEVICE void run_backward(const EdgesBackward& backward, bool full) {
         pull_back(shared, tile, shared.vectors(SECOND_DELTA), shared.vectors(FIRST_DELTA),
                   [](EdgeScalars& scalars) { return scalars.weight_by_length; });
         if (backward.partials) {
-            add_weight_gradient(pass, full, tile, partial(0), first_rows, first_input, shared.vectors(FIRST_DELTA));
+            add_weight_gradient(pass, full, tile, partial(0), first_rows, first_input,
+                                shared.vectors(FIRST_DELTA));
             add_weight_gradient(pass, full, tile, partial(first_rows), second_rows, second_input,
                                 shared.vectors(SECOND_DELTA));
             add_weight_gradient(pass, full, tile, partial(first_rows + second_rows), head_rows, of_heads,

@@ -45,7 +45,8 @@ DEVICE void linearise(const EdgesTangents& tangents, const Workspace& shared, Ti
     const EdgePass& pass = tangents.pass;
 #pragma unroll 1
     for (int of_share = 0; of_share <= tangents.attends(); ++of_share) {
-        pull_back(shared, tile,
+        pull_back(
+            shared, tile,
             [&](int row, int col) {
                 const EdgeScalars& scalars = shared.edges[row].scalars;
                 const float4 by_message = of_share ? scalars.by_head[2] * head(pass, 2, col)
@@ -58,7 +59,8 @@ DEVICE void linearise(const EdgesTangents& tangents, const Workspace& shared, Ti
             });
     }
     const auto first_layer_by_length = [&](int begin, int end, Vectors result) {
-        tile_product(shared, tile,
+        tile_product(
+            shared, tile,
             [&](int row, int col) {
                 return feature_columns(shared.edges[row].feature_slopes, col, begin, end);
             },
@@ -216,7 +218,8 @@ struct Bundle {
                 rows[index] = multiply_add(of_frame_length.of[index], by_frame_length,
                                            multiply_add(of_length.of[index], by_length, slope * rows[index]));
             }
-            warp_accumulate(products, rows, fragments(), shared.full, shared.matrices[HIDDEN_MATRIX].strip(inner, first_col));
+            warp_accumulate(products, rows, fragments(), shared.full,
+                            shared.matrices[HIDDEN_MATRIX].strip(inner, first_col));
         }
         if (!PRODUCTS) return;
         for_each_column([&](int fragment, int col) {

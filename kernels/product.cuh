@@ -12,9 +12,13 @@
 
 // Defines the kernels `name` and `name_full`, which call `body(arguments, full)`. Everything is inlined, so
 // each keeps the code and the registers of its own precision alone.
-#define PRODUCT_KERNELS(name, blocks, Arguments, body) \
-    KERNEL(THREADS, blocks) name(const Arguments arguments) { body(arguments, false); } \
-    KERNEL(THREADS, blocks) name##_full(const Arguments arguments) { body(arguments, true); }
+#define PRODUCT_KERNELS(name, blocks, Arguments, body)               \
+    KERNEL(THREADS, blocks) name(const Arguments arguments) {        \
+        body(arguments, false);                                      \
+    }                                                                \
+    KERNEL(THREADS, blocks) name##_full(const Arguments arguments) { \
+        body(arguments, true);                                       \
+    }
 
 constexpr int FRAGMENT = 16;
 
@@ -161,8 +165,7 @@ struct Patch {
 #pragma unroll
             for (int own = 0; own < ROWS; ++own) current[own] = next[own];
             if (inner + FRAGMENT < matrix.rows) fetch(inner + FRAGMENT);
-            warp_accumulate(sum, current, fragments(), full,
-                            matrix.strip(inner, first_col));
+            warp_accumulate(sum, current, fragments(), full, matrix.strip(inner, first_col));
         }
     }
 

@@ -1,23 +1,227 @@
-//! The GPU's operations against their specification: under the emulator, and on a real GPU if there is one.
+//! The GPU's operations against their specification, under the emulator and on a real GPU if there is one.
 
 mod emulator;
 mod reference;
 mod suite;
 
+use boltzjump::backend::check::{self, Case};
+use boltzjump::backend::cpu::Cpu;
 use boltzjump::backend::cuda::Cuda;
-use emulator::{Build, Emulator, Switch};
+use boltzjump::backend::*;
+use boltzjump::{Error, Space};
+use emulator::{Build, Emulator, Switch, tools};
+use std::io::Write;
+
+const WATER_TRIMER: Space = Space { atoms: 9, dim: 3 };
+const MEBIBYTE: usize = 1 << 20;
+
+fn emulated(build: Build, switches: &[Switch], body: impl FnOnce()) {
+    let emulator = switches.iter().fold(Emulator::new(build), |emulator, &switch| emulator.with(switch));
+    emulator.run_test(&tools::test_path(), body);
+}
+
+fn open() -> Cuda {
+    Cuda::open(0).unwrap()
+}
+
+fn match_specification(cases: impl IntoIterator<Item = Case>) {
+    let cuda = [open()];
+    cases.into_iter().for_each(|case| suite::matches_specification(&cuda, case));
+}
+
+fn rows_are_independent_in(cases: impl IntoIterator<Item = Case>) {
+    let cuda = open();
+    cases.into_iter().for_each(|case| suite::rows_are_independent(&cuda, case));
+}
+
+fn case(atoms: usize, width: usize, attention: bool) -> Case {
+    Case::small(Space { atoms, dim: 3 }, width, attention)
+}
+
+/// In 99 KiB of shared memory, a node's senders take several tiles and no hidden matrix is resident.
+fn split_senders() -> Case {
+    Case { samples: 1, tangents: 1, ..case(15, 256, true) }
+}
+
+/// The sizes that only the GPU treats specially, beside the suite's.
+fn extreme_cases() -> [Case; 3] {
+    [
+        split_senders(),
+        Case { samples: 1, tangents: 189, ..case(3, 80, false) },
+        Case { samples: 70, edge_classes: 300, ..Case::small(Space { atoms: 2, dim: 2 }, 16, false) },
+    ]
+}
+
+fn assert_device_error<T>(outcome: boltzjump::Result<T>, expected: &[&str]) {
+    let Err(Error::Device(message)) = outcome else { panic!("no device error; expected {expected:?}") };
+    assert!(expected.iter().all(|words| message.contains(words)), "expected {expected:?} in: {message}");
+}
 
 #[test]
-fn operations_match_the_specification() {
-    Emulator::new(Build::Sanitized).with(Switch::Seed(1)).run_test(
-        "operations_match_the_specification",
-        || {
-            let cuda = [Cuda::open(0).unwrap()];
-            for case in suite::cases() {
-                let start = std::time::Instant::now();
-                suite::matches_specification(&cuda, case);
-                println!("{case:?} {:?}", start.elapsed());
-            }
-        },
-    );
+fn operations_match_the_specification_under_sanitizers() {
+    emulated(Build::Sanitized, &[], || {
+        match_specification(suite::cases().into_iter().chain(extreme_cases()))
+    });
+}
+
+/// More shared memory means other tiles. One multiprocessor makes each block take many of them.
+#[test]
+fn operations_match_the_specification_on_larger_devices() {
+    let jobs = [
+        Case { samples: 23, ..case(3, 32, false) },
+        Case { samples: 5, tangents: 21, edge_classes: 7, ..case(9, 64, false) },
+        Case { samples: 1, tangents: 33, ..case(13, 128, false) },
+    ];
+    for (capability, multiprocessors) in [(80, 108), (90, 1)] {
+        let switches = [
+            Switch::Capability(capability),
+            Switch::Multiprocessors(multiprocessors),
+            Switch::Seed(capability.into()),
+        ];
+        emulated(Build::Plain, &switches, || match_specification(jobs));
+    }
+}
+
+#[test]
+fn every_width_matches_the_specification() {
+    let widths = (WIDTH_STEP..=MAX_WIDTH).step_by(WIDTH_STEP);
+    let cases = widths.map(|width| Case { samples: 1, ..case(3, width, width % 48 == 0) });
+    emulated(Build::Plain, &[], || match_specification(cases));
+}
+
+#[test]
+fn rows_are_independent() {
+    let batches = suite::cases().into_iter().filter(|case| case.samples > 1);
+    let full = Case { samples: 9, precision: Precision::Full, ..case(9, 48, true) };
+    emulated(Build::Plain, &[Switch::Multiprocessors(1)], || rows_are_independent_in(batches.chain([full])));
+}
+
+/// The suite's limits leave room for sloppier products than these.
+#[test]
+fn precisions_are_as_stated() {
+    emulated(Build::Plain, &[], || {
+        let job = Case { tangents: 21, ..Case::small(WATER_TRIMER, 64, false) };
+        let expected = check::run(&reference::Reference, job).unwrap();
+        let worst = |found: boltzjump::Result<Vec<check::Outcome>>| {
+            let comparisons = check::compare(&expected, &found.unwrap(), Precision::Full);
+            let products = comparisons
+                .iter()
+                .filter(|c| c.operation.starts_with("dense") || c.operation.starts_with("edges"));
+            products.map(|comparison| comparison.error).fold(0.0, f64::max)
+        };
+        let cpu = worst(check::run(&Cpu::default(), job));
+        let [fast, full] = [Precision::Fast, Precision::Full]
+            .map(|precision| worst(check::run(&open(), Case { precision, ..job })));
+        println!("worst errors: CPU {cpu:.1e}, full {full:.1e}, fast {fast:.1e}");
+        assert!(full < 3.0 * cpu, "{full:e} against the CPU's {cpu:e}");
+        assert!((1e-4..1e-2).contains(&fast), "{fast:e}");
+    });
+}
+
+#[test]
+fn a_real_gpu_passes_the_suite() {
+    if Cuda::built_for().is_none() || Cuda::count().unwrap() == 0 {
+        // The test harness would swallow `eprintln!`.
+        let line = b"SKIPPED a_real_gpu_passes_the_suite: it needs a GPU and a build with nvcc\n";
+        return std::io::stderr().write_all(line).unwrap();
+    }
+    let many_tiles =
+        Case { samples: 3000, precision: Precision::Fast, ..Case::small(WATER_TRIMER, 48, false) };
+    match_specification(suite::cases().into_iter().chain(extreme_cases()));
+    rows_are_independent_in(suite::cases().into_iter().chain([many_tiles]));
+}
+
+#[test]
+fn a_wrong_kernel_fails_the_check_before_a_job() {
+    emulated(Build::Plain, &[Switch::Spoil("edges_backward_full")], || {
+        let outcome = check::verify(&Cpu::default(), &open(), case(3, 32, false));
+        assert_device_error(outcome, &["cuda:0", "edges_backward", "Full"]);
+    });
+}
+
+#[test]
+fn a_gpu_that_cannot_be_used_is_refused_in_words() {
+    assert_device_error(Cuda::open(Cuda::count().unwrap()), &["cannot use cuda:", "--device cpu"]);
+    emulated(Build::Plain, &[Switch::NoDevice], || {
+        assert_eq!(Cuda::count().unwrap(), 0);
+        assert_device_error(Cuda::open(0), &["sees no GPU"]);
+    });
+    emulated(Build::Plain, &[], || assert_device_error(Cuda::open(1), &["cuda:1", "sees 1"]));
+    emulated(Build::Plain, &[Switch::Capability(75)], || {
+        assert_eq!(Cuda::count().unwrap(), 1);
+        assert_device_error(Cuda::open(0), &["sm_75", "sm_80 or later"]);
+    });
+    emulated(Build::Plain, &[Switch::DriverVersion(11_080)], || {
+        assert_device_error(Cuda::open(0), &["CUDA 11.8", "Update"])
+    });
+}
+
+#[test]
+fn running_out_of_memory_fails_every_later_download() {
+    emulated(Build::Plain, &[Switch::MemoryBytes(MEBIBYTE)], || {
+        let cuda = open();
+        let (small, sums) = (cuda.upload(1, 3, &[1.0, 2.0, 3.0]), cuda.sums(1));
+        let large = cuda.combine(MEBIBYTE, &[(Scale::Constant(1.0), &small)]);
+        let centred = cuda.centre(&large, 3);
+        let expected = ["cuda:0", "allocate 12582912 bytes", "out of memory"];
+        assert_device_error(cuda.download(&centred), &expected);
+        assert_device_error(cuda.download(&small), &expected);
+        assert_device_error(cuda.download_sums(&sums), &expected);
+        assert_device_error(cuda.finish(), &expected);
+        // Every operation is skipped without a panic.
+        assert_device_error(check::run(&cuda, case(3, 32, false)), &expected);
+    });
+}
+
+#[test]
+fn idle_buffers_give_way_to_new_ones() {
+    emulated(Build::Plain, &[Switch::MemoryBytes(MEBIBYTE)], || {
+        let cuda = open();
+        for percent in [20, 90, 91] {
+            let zeros = cuda.download(&cuda.zeros(1, MEBIBYTE / 4 * percent / 100)).unwrap();
+            assert!(zeros.iter().all(|&value| value == 0.0));
+        }
+    });
+}
+
+#[test]
+fn nothing_is_allocated_after_warming_up() {
+    emulated(Build::Plain, &[], || {
+        let cuda = open();
+        let [first, second] = [(); 2].map(|()| {
+            check::run(&cuda, case(3, 32, false)).unwrap();
+            cudarc::driver::result::mem_get_info().unwrap().0
+        });
+        assert_eq!(first, second);
+    });
+}
+
+#[test]
+fn any_thread_may_use_the_device_and_batches_may_be_empty() {
+    emulated(Build::Plain, &[], || {
+        let cuda = open();
+        let noise = Noise { seed: 1, draw: 2, first: 3 };
+        let draw = |rows| cuda.download(&cuda.normal(noise, rows, WATER_TRIMER)).unwrap();
+        let elsewhere = std::thread::scope(|scope| scope.spawn(|| draw(2)).join().unwrap());
+        assert_eq!(elsewhere, draw(2));
+        assert!(draw(0).is_empty());
+    });
+}
+
+#[test]
+fn tiles_fill_the_device_within_its_memory() {
+    let switches = [Switch::Capability(90), Switch::Multiprocessors(132), Switch::MemoryBytes(80 << 30)];
+    emulated(Build::Plain, &switches, || {
+        let cuda = open();
+        let water = Work { space: WATER_TRIMER, width: 64, layers: 4, mode: Mode::Tangents(21) };
+        assert!(cuda.tile(water) >= 4000, "{}", cuda.tile(water));
+        let largest = Work {
+            space: Space { atoms: MAX_ATOMS, dim: 3 },
+            width: MAX_WIDTH,
+            layers: 8,
+            mode: Mode::Tangents(189),
+        };
+        let projection_bytes = cuda.tile(largest) * MAX_ATOMS * 189 * 2 * MAX_WIDTH * size_of::<f32>();
+        assert!((1..1 << 30).contains(&projection_bytes), "{projection_bytes}");
+    });
 }

@@ -145,7 +145,7 @@ Status cuInit(unsigned) {
 }
 
 Status cuDriverGetVersion(int* version) {
-    return give(version, 13000);
+    return give(version, setting("BOLTZJUMP_EMULATOR_DRIVER", 13000));
 }
 
 Status cuDeviceGetCount(int* count) {

@@ -60,6 +60,8 @@ pub enum Switch<'a> {
     NoDevice,
     /// Such as 70 for 7.0. A block may have 163 KiB of shared memory at 80, 227 at 90, and otherwise 99.
     Capability(u32),
+    /// Such as 12020 for CUDA 12.2.
+    DriverVersion(u32),
     MemoryBytes(usize),
     Multiprocessors(u32),
     /// Makes all that a kernel writes wrong, if its name starts with this.
@@ -90,6 +92,7 @@ impl Emulator {
         let (name, value) = match switch {
             Switch::NoDevice => ("DEVICES", 0.to_string()),
             Switch::Capability(capability) => ("CAPABILITY", capability.to_string()),
+            Switch::DriverVersion(version) => ("DRIVER", version.to_string()),
             Switch::MemoryBytes(bytes) => ("MEMORY", bytes.to_string()),
             Switch::Multiprocessors(count) => ("MULTIPROCESSORS", count.to_string()),
             Switch::Spoil(prefix) => ("SPOIL", prefix.to_owned()),
