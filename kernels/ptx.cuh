@@ -6,12 +6,9 @@
 //   c[i]        16 × 8   (group + 8·(i / 2), 2·member + i % 2)
 //   tf32 a[i]   16 × 8   (group + 8·(i % 2), member + 4·(i / 2))
 //   tf32 b[i]    8 × 8   (member + 4·i, group)
-//   f16 a[i]    16 × 16  (group + 8·(i % 2), 2·member + 8·(i / 2) + half), the low half first
-//   f16 b[i]    16 × 8   (2·member + 8·i + half, group)
 #ifndef BOLTZJUMP_PTX_CUH
 #define BOLTZJUMP_PTX_CUH
 
-#include <cuda_fp16.h>
 #include <stdint.h>
 
 namespace ptx {
@@ -30,28 +27,6 @@ __device__ __forceinline__ void mma_tf32(float (&c)[4], const uint32_t (&a)[4], 
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-}
-
-// c += a·b, by all 32 lanes of a warp together.
-__device__ __forceinline__ void mma_f16(float (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
-    asm volatile(
-        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-}
-
-// To nearest, ties to even. Values beyond the range of f16 become infinite.
-__device__ __forceinline__ uint32_t pack_half2(float low, float high) {
-    uint32_t pair;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
-}
-
-// The low half in x, the high half in y.
-__device__ __forceinline__ float2 unpack_half2(uint32_t pair) {
-    return make_float2(__half2float(__ushort_as_half(static_cast<unsigned short>(pair))),
-                       __half2float(__ushort_as_half(static_cast<unsigned short>(pair >> 16))));
 }
 
 // The shared memory whose size the launch gives, aligned to 16 bytes.

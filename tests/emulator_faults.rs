@@ -9,7 +9,7 @@ use cudarc::driver::{
 };
 use cudarc::nvrtc::Ptx;
 use emulator::{Build, Emulator, Switch, tools};
-use half::f16;
+
 use std::sync::Arc;
 
 const THREADS: usize = 128;
@@ -263,8 +263,7 @@ fn mma_multiplies_rounded_operands() {
     in_both_builds(|| {
         let input: Vec<f32> = (1..=384).map(|i| ((i * i) as f32).sin()).collect();
         let (start, (a, b)) = (&input[100..228], input.split_at(256));
-        let roundings: [fn(f32) -> f32; 3] =
-            [|x| f16::from_f32(x).to_f32(), |x| shorten(x, f32::round), |x| shorten(x, f32::trunc)];
+        let roundings: [fn(f32) -> f32; 2] = [|x| shorten(x, f32::round), |x| shorten(x, f32::trunc)];
         for (setting, round) in (0..).zip(roundings) {
             let found = Kernel::load("product").launch(WARP, start, &input, setting).unwrap();
             for (i, found) in found.into_iter().enumerate() {

@@ -94,29 +94,21 @@ KERNEL(exchange) {
 }
 
 // One warp: out (16 × 8) += a (16 × 16) · b (16 × 8), all row-major, with b after a in the input.
-// The setting chooses f16 (0), rounded tf32 (1) or unrounded tf32 (2).
+// The setting chooses rounded (0) or unrounded (1) operands.
 KERNEL(product) {
     const int group = threadIdx.x / 4, member = threadIdx.x % 4;
     const auto left = [&](int i, int k) { return in[(group + 8 * (i % 2)) * 16 + k]; };
     const auto right = [&](int k) { return in[256 + k * 8 + group]; };
     const auto result = [&](int i) -> float& { return out[(group + 8 * (i / 2)) * 8 + 2 * member + i % 2]; };
     const auto tf32 = [&](float value) {
-        return setting == 1 ? ptx::round_tf32(value) : __float_as_uint(value);
+        return setting == 0 ? ptx::round_tf32(value) : __float_as_uint(value);
     };
     float c[4] = {result(0), result(1), result(2), result(3)};
     uint32_t a[4], b[2];
-    if (setting == 0) {
-        const int k = 2 * member;
-        for (int i = 0; i < 4; ++i)
-            a[i] = ptx::pack_half2(left(i, k + 8 * (i / 2)), left(i, k + 8 * (i / 2) + 1));
-        for (int i = 0; i < 2; ++i) b[i] = ptx::pack_half2(right(k + 8 * i), right(k + 8 * i + 1));
-        ptx::mma_f16(c, a, b);
-    } else {
-        for (int k = member; k < 16; k += 8) {
-            for (int i = 0; i < 4; ++i) a[i] = tf32(left(i, k + 4 * (i / 2)));
-            for (int i = 0; i < 2; ++i) b[i] = tf32(right(k + 4 * i));
-            ptx::mma_tf32(c, a, b);
-        }
+    for (int k = member; k < 16; k += 8) {
+        for (int i = 0; i < 4; ++i) a[i] = tf32(left(i, k + 4 * (i / 2)));
+        for (int i = 0; i < 2; ++i) b[i] = tf32(right(k + 4 * i));
+        ptx::mma_tf32(c, a, b);
     }
     for (int i = 0; i < 4; ++i) result(i) = c[i];
 }

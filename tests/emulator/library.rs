@@ -11,7 +11,7 @@ const EMULATOR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/emulator");
 const KERNELS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/kernels");
 const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/emulator");
 
-const COMMON_FLAGS: &str = "-std=c++17 -fPIC -fvisibility=hidden -mavx2 -mfma -mf16c -fno-strict-aliasing";
+const COMMON_FLAGS: &str = "-std=c++17 -fPIC -fvisibility=hidden -mavx2 -mfma -fno-strict-aliasing";
 /// The driver is never instrumented: it is on the path of every barrier, and it inspects red zones.
 const DRIVER_FLAGS: &str = "-O2 -Wall -Wextra -fcf-protection=none";
 /// `-fwhole-program` makes a template's `__shared__` arrays ordinary statics, which ASan can guard, and
@@ -33,7 +33,7 @@ pub struct Library {
 
 /// The library with the kernels of one `.cu` file in this folder, or else with the crate's own.
 pub fn build(source: Option<&str>, build: Build) -> Option<Library> {
-    need("x86-64 Linux with AVX2, FMA and F16C", host_is_supported().then_some(()))?;
+    need("x86-64 Linux with AVX2 and FMA", host_is_supported().then_some(()))?;
     let nvcc = nvcc()?;
     let version = probe(Command::new("g++").arg("-dumpfullversion"));
     let is_recent =
@@ -90,9 +90,7 @@ pub fn build(source: Option<&str>, build: Build) -> Option<Library> {
 
 fn host_is_supported() -> bool {
     #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
-    return is_x86_feature_detected!("avx2")
-        && is_x86_feature_detected!("fma")
-        && is_x86_feature_detected!("f16c");
+    return is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
     #[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
     false
 }

@@ -11,7 +11,7 @@ namespace emulator {
 
 using DeviceAddress = uint64_t;
 
-// Sets every bit, which is NaN in f16, f32 and f64. It passes unseen over ASan's red zones.
+// Sets every bit, which is NaN in f32 and f64. It passes unseen over ASan's red zones.
 void poison(void* begin, size_t size);
 
 // Poisoned bytes between two margins. ASan sees any access to a margin; without it, a read gives NaN and a

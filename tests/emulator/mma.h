@@ -15,32 +15,28 @@ struct Fragments {
     const uint32_t* b;
 };
 
-// `per_register` is 1 for tf32 and 2 for f16.
-template <int per_register>
-float operand(uint32_t bits, int part) {
-    if constexpr (per_register == 1) return __builtin_bit_cast(float, bits & 0xffffe000u);
-    return __builtin_bit_cast(_Float16, uint16_t(bits >> 16 * part));
+// The tensor cores ignore the low 13 bits.
+inline float operand(uint32_t bits) {
+    return __builtin_bit_cast(float, bits & 0xffffe000u);
 }
 
-template <int per_register>
-void multiply_fragments(const Fragments* lanes) {
+inline void multiply_fragments(const Fragments* lanes) {
     using Row = float __attribute__((vector_size(8 * sizeof(float))));
-    constexpr int depth = 8 * per_register;
+    constexpr int depth = 8;
     float a[16][depth], b[depth][8], product[16][8];
     for (int lane = 0; lane < warpSize; ++lane) {
         const int group = lane / 4, member = lane % 4;
-#pragma GCC unroll 4
-        for (int i = 0; i < 2 * per_register; ++i) {
-            const int pair = i / per_register, part = i % per_register;
-            const int k = (member + 4 * pair) * per_register + part;
-            a[group][k] = operand<per_register>(lanes[lane].a[2 * pair], part);
-            a[group + 8][k] = operand<per_register>(lanes[lane].a[2 * pair + 1], part);
-            b[k][group] = operand<per_register>(lanes[lane].b[pair], part);
+#pragma GCC unroll 2
+        for (int pair = 0; pair < 2; ++pair) {
+            const int k = member + 4 * pair;
+            a[group][k] = operand(lanes[lane].a[2 * pair]);
+            a[group + 8][k] = operand(lanes[lane].a[2 * pair + 1]);
+            b[k][group] = operand(lanes[lane].b[pair]);
         }
     }
     for (int row = 0; row < 16; ++row) {
         Row sum = {};
-#pragma GCC unroll 16
+#pragma GCC unroll 8
         for (int k = 0; k < depth; ++k) sum += a[row][k] * __builtin_bit_cast(Row, b[k]);
         __builtin_memcpy(product[row], &sum, sizeof sum);
     }

@@ -20,22 +20,7 @@ inline uint32_t round_tf32(float value) {
 
 inline void mma_tf32(float (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2],
                      emulator::Site site = emulator::Site::here()) {
-    emulator::multiply(emulator::Collective::mma_tf32, c, a, b, site);
-}
-
-inline void mma_f16(float (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2],
-                    emulator::Site site = emulator::Site::here()) {
-    emulator::multiply(emulator::Collective::mma_f16, c, a, b, site);
-}
-
-inline uint32_t pack_half2(float low, float high) {
-    const auto bits = [](float value) { return uint32_t{__builtin_bit_cast(uint16_t, _Float16(value))}; };
-    return bits(low) | bits(high) << 16;
-}
-
-inline float2 unpack_half2(uint32_t pair) {
-    const auto value = [](uint16_t bits) { return float(__builtin_bit_cast(_Float16, bits)); };
-    return {value(pair), value(pair >> 16)};
+    emulator::multiply(c, a, b, site);
 }
 
 template <class T>

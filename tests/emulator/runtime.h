@@ -24,11 +24,11 @@ struct Site {
     }
 };
 
-enum class Collective { block_barrier, warp_barrier, shuffle, ballot, mma_tf32, mma_f16 };
+enum class Collective { block_barrier, warp_barrier, shuffle, ballot, mma };
 
 // These suspend the calling thread until every thread that takes part has arrived.
 uint64_t exchange(Collective collective, uint32_t mask, uint64_t value, int source_lane, Site site);
-void multiply(Collective collective, float* c, const uint32_t* a, const uint32_t* b, Site site);
+void multiply(float* c, const uint32_t* a, const uint32_t* b, Site site);
 
 void* dynamic_shared();
 

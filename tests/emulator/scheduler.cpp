@@ -135,8 +135,7 @@ void complete(Thread* warp, Lanes lanes) {
                 fault_at(leader, "divergent mma: all 32 lanes must reach the same one");
             }
         }
-        leader.collective == Collective::mma_tf32 ? multiply_fragments<1>(fragments)
-                                                  : multiply_fragments<2>(fragments);
+        multiply_fragments(fragments);
     }
 }
 
@@ -226,9 +225,9 @@ uint64_t exchange(Collective collective, uint32_t mask, uint64_t value, int sour
     return thread.result;
 }
 
-void multiply(Collective collective, float* c, const uint32_t* a, const uint32_t* b, Site site) {
+void multiply(float* c, const uint32_t* a, const uint32_t* b, Site site) {
     fragments[size_t(*running - threads) % warpSize] = {c, a, b};
-    exchange(collective, all_lanes, 0, 0, site);
+    exchange(Collective::mma, all_lanes, 0, 0, site);
 }
 
 void* dynamic_shared() {
