@@ -44,17 +44,22 @@ PRODUCT_KERNELS(dense_parameters, 2, DenseParameters, sum_dense_parameters)
 struct AddendGradient {
     DenseDelta delta;
     float* output;
-    int repeat;
+    int repeat, lanes;
 };
 
-// output[row] = Σ δ over the `repeat` consecutive rows that the addend's row served, in order.
+// output[row] = Σ δ over the `repeat` consecutive rows that the addend's row served, in a fixed order.
 //
-// Threads: one for each element of the output. No shared memory.
+// Threads: `lanes` for each element of the output, which is one, or a warp where a row served a whole batch.
+// No shared memory.
 KERNEL(THREADS, 1) addend_gradient(const AddendGradient addend) {
-    const size_t index = grid_thread();
+    const size_t index = grid_thread() / addend.lanes;
     const int row = index / addend.delta.outputs, col = index % addend.delta.outputs;
     if (row >= addend.delta.rows / addend.repeat) return;
+    const int first_copy = threadIdx.x % addend.lanes;
     float sum = 0;
-    for (int copy = 0; copy < addend.repeat; ++copy) sum += addend.delta(row * addend.repeat + copy, col);
-    addend.output[index] = sum;
+    for (int copy = first_copy; copy < addend.repeat; copy += addend.lanes) {
+        sum += addend.delta(row * addend.repeat + copy, col);
+    }
+    if (addend.lanes == WARP) sum = lane_sum<WARP>(sum);
+    if (first_copy == 0) addend.output[index] = sum;
 }

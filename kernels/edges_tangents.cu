@@ -296,8 +296,9 @@ DEVICE void push_tangents(const EdgesTangents& tangents, bool full) {
             const int node = index / node_bundles;
             Bundle<PRODUCTS> bundle{tangents, shared, index % node_bundles * QUAD, item % strips * STRIP};
 #pragma unroll 1
-            for (int sender = 0; sender < tile.senders; ++sender)
+            for (int sender = 0; sender < tile.senders; ++sender) {
                 bundle.add_edge(node * tile.senders + sender);
+            }
             if (own < bundles) bundle.store(tile.first_node + node, tile.first_sender > 0);
         }
     });

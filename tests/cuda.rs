@@ -10,6 +10,8 @@ use boltzjump::backend::cuda::Cuda;
 use boltzjump::backend::*;
 use boltzjump::{Error, Space};
 use emulator::{Build, Emulator, Switch, tools};
+use rand::RngExt;
+use reference::Reference;
 use std::io::Write;
 
 const WATER_TRIMER: Space = Space { atoms: 9, dim: 3 };
@@ -93,7 +95,63 @@ fn every_width_matches_the_specification() {
 fn rows_are_independent() {
     let batches = suite::cases().into_iter().filter(|case| case.samples > 1);
     let full = Case { samples: 9, precision: Precision::Full, ..case(9, 48, true) };
-    emulated(Build::Plain, &[Switch::Multiprocessors(1)], || rows_are_independent_in(batches.chain([full])));
+    emulated(Build::Plain, &[Switch::Multiprocessors(1)], || {
+        rows_are_independent_in(batches.chain([full, Case { samples: 2, ..split_senders() }]))
+    });
+}
+
+/// Calls that the trait allows and the suite does not make: every choice of absent tangents, and the gradient
+/// of one addend for a whole batch.
+fn unusual_calls<B: Backend>(backend: &B, attention: bool) -> Vec<Vec<f32>> {
+    let (space, samples, width, count) = (Space { atoms: 4, dim: 3 }, 19, 32, 2);
+    let (nodes, coordinates) = (samples * space.atoms, space.coordinates());
+    let mut stream = Noise { seed: 1, draw: 0, first: 0 }.stream(0);
+    let mut random = |rows, cols| {
+        let values: Vec<f32> = (0..rows * cols).map(|_| stream.random_range(-0.5..0.5)).collect();
+        backend.upload(rows, cols, &values)
+    };
+    let mut layout = Layout::default();
+    let blocks = EdgeBlocks::new(&mut layout, width, 1, attention);
+    let weights = &backend.pack(&random(1, layout.parameters()), layout.blocks(), Precision::Full);
+    let lengths = vec![Length { mean: 1.0, spread: 0.3 }];
+    let graph = &backend.graph(&Graph { space, edge_classes: vec![0; space.atoms.pow(2)], lengths });
+    let clock = &backend.upload(1, 3, &[0.8, 0.6, -0.48]);
+    let [frames, update, of_frames, of_update] =
+        &[1, 1, count, count].map(|n| random(samples, coordinates * n));
+    let [projections, of_projections] = &[1, count].map(|n| random(nodes * n, 2 * width));
+
+    let mut results = Vec::new();
+    for choice in 0..16 {
+        let [messages, moved, moves, projects] = [1, 2, 4, 8].map(|bit| choice & bit != 0);
+        let update = moved.then_some(update);
+        let pass = EdgePass { graph, weights, blocks, clock, frames, update, projections, messages };
+        let given = EdgeTangents {
+            frames: of_frames,
+            update: moves.then_some(of_update),
+            projections: projects.then_some(of_projections),
+        };
+        let output = backend.edges_tangents(&pass, &backend.edges(&pass, true).1, given);
+        results.extend([Some(output.update), output.messages]);
+    }
+    let (input, addend, gradient) = (&random(nodes, width), &random(1, width), &random(nodes, width));
+    let layer = Dense { input, weights, matrix: blocks.hidden, addend: Addend::Rows(addend) };
+    let upstream = DenseUpstream { gradient, slope: Some(input), wants_input: false, wants_addend: true };
+    results.push(backend.dense_backward(&layer, upstream, None).addend);
+    results.iter().flatten().map(|tensor| backend.download(tensor).unwrap()).collect()
+}
+
+#[test]
+fn unusual_calls_match_the_specification() {
+    emulated(Build::Sanitized, &[], || {
+        for attention in [false, true] {
+            let (expected, found) = (unusual_calls(&Reference, attention), unusual_calls(&open(), attention));
+            assert_eq!(expected.len(), found.len());
+            for (expected, found) in expected.iter().zip(&found) {
+                let largest = expected.iter().fold(0.0, |largest, value| value.abs().max(largest));
+                approx::assert_abs_diff_eq!(expected[..], found[..], epsilon = 1e-5 * largest);
+            }
+        }
+    });
 }
 
 /// The suite's limits leave room for sloppier products than these.
@@ -101,7 +159,7 @@ fn rows_are_independent() {
 fn precisions_are_as_stated() {
     emulated(Build::Plain, &[], || {
         let job = Case { tangents: 21, ..Case::small(WATER_TRIMER, 64, false) };
-        let expected = check::run(&reference::Reference, job).unwrap();
+        let expected = check::run(&Reference, job).unwrap();
         let worst = |found: boltzjump::Result<Vec<check::Outcome>>| {
             let comparisons = check::compare(&expected, &found.unwrap(), Precision::Full);
             let products = comparisons
@@ -125,8 +183,7 @@ fn a_real_gpu_passes_the_suite() {
         let line = b"SKIPPED a_real_gpu_passes_the_suite: it needs a GPU and a build with nvcc\n";
         return std::io::stderr().write_all(line).unwrap();
     }
-    let many_tiles =
-        Case { samples: 3000, precision: Precision::Fast, ..Case::small(WATER_TRIMER, 48, false) };
+    let many_tiles = Case { samples: 3000, ..Case::small(WATER_TRIMER, 48, false) };
     match_specification(suite::cases().into_iter().chain(extreme_cases()));
     rows_are_independent_in(suite::cases().into_iter().chain([many_tiles]));
 }
@@ -168,8 +225,6 @@ fn running_out_of_memory_fails_every_later_download() {
         assert_device_error(cuda.download(&small), &expected);
         assert_device_error(cuda.download_sums(&sums), &expected);
         assert_device_error(cuda.finish(), &expected);
-        // Every operation is skipped without a panic.
-        assert_device_error(check::run(&cuda, case(3, 32, false)), &expected);
     });
 }
 

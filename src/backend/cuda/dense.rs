@@ -1,10 +1,12 @@
 //! Dense layers: kernels/dense.cu and kernels/dense_backward.cu.
 
 use super::partials::Partials;
-use super::queue::{Address, Grid};
+use super::queue::{Address, Grid, WARP};
 use super::weights::{FRAGMENT, Matrix};
 use super::{Cuda, int, or_null};
-use crate::backend::{Activation, Addend, Dense, DenseGradients, DenseOutput, DenseUpstream, Tensor};
+use crate::backend::{
+    Activation, Addend, Dense, DenseGradients, DenseOutput, DenseUpstream, MAX_ATOMS, Tensor,
+};
 
 /// The rows and columns of a warp's patch in `dense_product` and in `dense_parameters`.
 const PRODUCT_PATCH: [usize; 2] = [16, 64];
@@ -69,6 +71,7 @@ struct AddendGradient {
     delta: Delta,
     output: Address,
     repeat: i32,
+    lanes: i32,
 }
 
 fn patches(rows: usize, cols: usize, [height, width]: [usize; 2]) -> usize {
@@ -152,10 +155,13 @@ pub fn backward(
     let addend = upstream.wants_addend.then(|| {
         let Addend::Rows(addend) = layer.addend else { panic!("only an addend of rows has a gradient") };
         let output = cuda.dirty(addend.rows, cols);
-        let arguments =
-            AddendGradient { delta, output: output.buffer.address(), repeat: repeat(addend, rows) };
+        let repeat = repeat(addend, rows);
+        let lanes = if repeat > int(MAX_ATOMS) { WARP } else { 1 };
+        let arguments = AddendGradient { delta, output: output.buffer.address(), repeat, lanes: int(lanes) };
         // SAFETY: the output has a row for each `repeat` rows of δ.
-        unsafe { cuda.queue.launch("addend_gradient", Grid::of_threads(addend.rows * cols), arguments) };
+        unsafe {
+            cuda.queue.launch("addend_gradient", Grid::of_threads(lanes * addend.rows * cols), arguments)
+        };
         output
     });
     DenseGradients { input, addend }
