@@ -14,7 +14,7 @@ struct Adam {
     double* partials;
     double* norm;
     int length;
-    float clip, beta1, beta2, epsilon, plain_rate, adaptive_rate, average_rate;
+    float clip, beta1, beta2, epsilon, plain_rate, adaptive_rate, decay, average_rate;
 };
 
 KERNEL(THREADS, 1) adam_norm(const Adam adam) {
@@ -38,7 +38,7 @@ KERNEL(THREADS, 1) adam_step(const Adam adam) {
         const float second =
             fmaf(adam.beta2, adam.second_moment[index], (1.0f - adam.beta2) * gradient * gradient);
         const float rate = adam.plain_rate + adam.adaptive_rate / (sqrtf(second) + adam.epsilon);
-        const float parameter = fmaf(-first, rate, adam.parameters[index]);
+        const float parameter = fmaf(-first, rate, (1.0f - adam.decay) * adam.parameters[index]);
         adam.first_moment[index] = first;
         adam.second_moment[index] = second;
         adam.parameters[index] = parameter;

@@ -1,4 +1,4 @@
-//! Adam and RAdam, with gradient clipping, a learning-rate schedule and an average of the weights.
+//! Adam and RAdam, with gradient clipping, weight decay, a learning-rate schedule and an average of the weights.
 
 use crate::Result;
 use crate::backend::{AdamState, AdamStep, Backend, Tensor};
@@ -31,6 +31,9 @@ pub struct OptimiserSettings {
     /// The share of the steps over which the rate rises from zero.
     pub warmup: f64,
     pub betas: [f64; 2],
+    /// Each step shrinks the weights by this times the learning rate. Without it, the weights of a
+    /// long run drift upwards until it diverges.
+    pub weight_decay: f64,
     /// The largest norm of a gradient.
     pub clip: f64,
     /// The decay of the exponential moving average, which is the network that training returns.
@@ -45,6 +48,7 @@ impl Default for OptimiserSettings {
             schedule: Schedule::Cosine,
             warmup: 0.02,
             betas: [0.9, 0.99],
+            weight_decay: 0.03,
             clip: 1.0,
             ema: 0.999,
         }
@@ -56,9 +60,13 @@ impl OptimiserSettings {
         for (name, value) in [("learning_rate", self.learning_rate), ("clip", self.clip)] {
             require!(value > 0.0 && value.is_finite(), "`{name}` is {value}, but must be a positive number");
         }
-        for (name, value) in
-            [("warmup", self.warmup), ("betas", self.betas[0]), ("betas", self.betas[1]), ("ema", self.ema)]
-        {
+        for (name, value) in [
+            ("warmup", self.warmup),
+            ("weight_decay", self.weight_decay),
+            ("betas", self.betas[0]),
+            ("betas", self.betas[1]),
+            ("ema", self.ema),
+        ] {
             require!((0.0..1.0).contains(&value), "`{name}` is {value}, but must be at least 0 and below 1");
         }
         Ok(())
@@ -96,6 +104,7 @@ impl OptimiserSettings {
             epsilon: 1e-10,
             plain_rate: (plain * rate) as f32,
             adaptive_rate: (adaptive * rate * correction.sqrt()) as f32,
+            decay: (self.weight_decay * self.rate(done, total)) as f32,
             // Early on, the average looks back a tenth of the run so far, and so forgets the start.
             average_rate: (1.0 - self.ema).max(10.0 / (count + 9.0)) as f32,
         }

@@ -244,7 +244,7 @@ pub struct AdamState<B: Backend> {
 /// ```text
 /// m ← β₁·m + (1 − β₁)·g
 /// v ← β₂·v + (1 − β₂)·g²
-/// θ ← θ − m·(plain_rate + adaptive_rate/(√v + ε))
+/// θ ← (1 − decay)·θ − m·(plain_rate + adaptive_rate/(√v + ε))
 /// θ̄ ← θ̄ + average_rate·(θ − θ̄)
 /// ```
 #[derive(Clone, Copy, Debug)]
@@ -255,5 +255,6 @@ pub struct AdamStep {
     pub epsilon: f32,
     pub plain_rate: f32,
     pub adaptive_rate: f32,
+    pub decay: f32,
     pub average_rate: f32,
 }

@@ -41,7 +41,7 @@ fn plan(system: &System, seed: u64) -> [Recipe; 3] {
         network: Some(network),
         optimiser: OptimiserSettings { learning_rate, ..Default::default() },
     };
-    let jumps = freedoms.div_ceil(3).min(12);
+    let jumps = (freedoms / 4 + 2).min(12);
     [
         stage(LossSettings::Denoiser {}, 3000, 3e-3),
         stage(LossSettings::bctm(), 500, 2e-3),
@@ -79,7 +79,6 @@ impl<B: Backend> Job<'_, B> {
                 recipe,
                 Records { checkpoint: Some(&checkpoint), log: None },
             )?;
-            io::replace(&checkpoint, |file| model.write(file))?;
         }
         self.tune(&mut model, Tuning { seed, ..Tuning::default() })?;
         super::save_in_place_of(&model, out, &checkpoint)?;

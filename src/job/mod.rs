@@ -81,5 +81,5 @@ fn check_folder(folder: &Path) -> Result<()> {
 /// Saves a finished model, and only then removes the checkpoint that it outdates.
 fn save_in_place_of(model: &Model, path: &Path, checkpoint: &Path) -> Result<()> {
     model.save(path)?;
-    if checkpoint.exists() { std::fs::remove_file(checkpoint).map_err(Error::io(checkpoint)) } else { Ok(()) }
+    std::fs::remove_file(checkpoint).map_err(Error::io(checkpoint))
 }

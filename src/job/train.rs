@@ -8,7 +8,7 @@ use crate::nets::Egnn;
 use crate::target::System;
 use crate::train::{Bctm, Data, Denoising, Finish, Objective, Report, Trainer};
 use crate::{Error, Result, io};
-use std::fmt::Write;
+use half::f16;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -30,6 +30,13 @@ pub struct Sources {
 pub(super) struct Records<'a> {
     pub checkpoint: Option<&'a Path>,
     pub log: Option<&'a Path>,
+}
+
+impl Records<'_> {
+    fn write(self, model: &Model, log: &str) -> Result<()> {
+        self.checkpoint.map_or(Ok(()), |path| io::replace(path, |file| model.write(file)))?;
+        self.log.map_or(Ok(()), |path| io::replace(path, |file| file.write_all(log.as_bytes())))
+    }
 }
 
 impl<B: Backend> Job<'_, B> {
@@ -100,51 +107,46 @@ impl<B: Backend> Job<'_, B> {
             None => egnn.initial_parameters(recipe.seed),
         };
         let (objective, route) = self.objective(model, recipe.loss)?;
-        let with_network = |parameters: &[half::f16], steps: u64| {
-            let mut model = model.clone();
+        let with_network = |step: u64, parameters: &[f16]| {
+            let (mut model, settings) =
+                (model.clone(), serde_json::json!({ "recipe": recipe, "steps_done": step }));
             model.set_network(
                 role,
                 Trained { architecture, route: route.clone(), parameters: parameters.to_vec() },
             );
-            model
-                .history
-                .push(self.stage(serde_json::json!({ "recipe": recipe, "steps_done": steps }), started));
+            model.history.push(self.stage(settings, started));
             model
         };
 
         self.progress.begin(&format!("training the {role} network"), recipe.steps);
         let mut log = String::from("step,seconds,loss,gradient_norm,learning_rate\n");
-        let write_log = |log: &str| {
-            records.log.map_or(Ok(()), |path| io::replace(path, |file| file.write_all(log.as_bytes())))
-        };
-        let (mut done, mut saved) = (0, Instant::now());
+        let (mut done, mut latest, mut saved) = (0, Vec::new(), started);
         let Recipe { optimiser, steps, batch, seed, .. } = *recipe;
         let trainer =
             Trainer { backend: self.backend, data, objective: &*objective, optimiser, steps, batch, seed };
-        let outcome =
-            trainer.run(egnn, &start, |Report { step, loss, gradient_norm, learning_rate, parameters }| {
-                self.progress.advance(step - std::mem::replace(&mut done, step));
-                let seconds = started.elapsed().as_secs_f64();
-                let _ =
-                    writeln!(log, "{step},{seconds:.2},{loss:.6e},{gradient_norm:.4e},{learning_rate:.4e}");
-                if let Some(path) = records.checkpoint.filter(|_| saved.elapsed() > CHECKPOINT_INTERVAL) {
-                    io::replace(path, |file| with_network(parameters, step).write(file))?;
-                    write_log(&log)?;
-                    saved = Instant::now();
-                }
-                Ok(())
-            });
-        write_log(&log)?;
-        let parameters =
-            outcome.map_err(|error| match (error, records.checkpoint.filter(|path| path.exists())) {
-                (Error::Diverged(cause), Some(path)) => Error::Diverged(format!(
-                    "{cause}. The last good model is {}, which --from takes",
-                    path.display()
-                )),
-                (error, _) => error,
-            })?;
-        *model = with_network(&parameters, steps);
-        Ok(())
+        let outcome = trainer.run(egnn, &start, |report| {
+            let Report { step, loss, gradient_norm, learning_rate, parameters } = report;
+            self.progress.advance(step - done);
+            (done, latest) = (step, parameters);
+            let seconds = started.elapsed().as_secs_f64();
+            log += &format!("{step},{seconds:.2},{loss:.6e},{gradient_norm:.4e},{learning_rate:.4e}\n");
+            if saved.elapsed() > CHECKPOINT_INTERVAL {
+                records.write(&with_network(done, &latest), &log)?;
+                saved = Instant::now();
+            }
+            Ok(())
+        });
+        if done > 0 {
+            *model = with_network(done, &latest);
+            records.write(model, &log)?;
+        }
+        match (outcome, records.checkpoint) {
+            (Err(Error::Diverged(cause)), Some(path)) if path.exists() => Err(Error::Diverged(format!(
+                "{cause}. The last good model is {}, which --from takes",
+                path.display()
+            ))),
+            (outcome, _) => outcome,
+        }
     }
 
     /// The loss, and the route that it finishes, if any.

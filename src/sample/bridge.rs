@@ -90,7 +90,8 @@ impl<B: Backend> BridgeTuning<'_, B> {
         let (frames, n) = (model.scaled(self.frames), network.space().coordinates());
         let mut batches = frames.chunks(Self::BATCH * n).cycle();
         let mut logits = start.logits.as_flattened().to_vec();
-        let settings = OptimiserSettings { learning_rate: 0.15, clip: 10.0, ..Default::default() };
+        let settings =
+            OptimiserSettings { learning_rate: 0.15, weight_decay: 0.0, clip: 10.0, ..Default::default() };
         let mut optimiser = Optimiser::new(
             &host,
             &logits.iter().map(|&x| x as f32).collect::<Vec<_>>(),

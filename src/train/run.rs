@@ -17,13 +17,13 @@ const REPORT_STEPS: u64 = 100;
 const DIVERGED: f64 = 100.0;
 
 /// The means over the steps since the last report.
-pub struct Report<'a> {
+pub struct Report {
     pub step: u64,
     pub loss: f64,
     pub gradient_norm: f64,
     pub learning_rate: f64,
     /// The averaged weights so far.
-    pub parameters: &'a [f16],
+    pub parameters: Vec<f16>,
 }
 
 pub struct Trainer<'a, B: Backend> {
@@ -37,13 +37,8 @@ pub struct Trainer<'a, B: Backend> {
 }
 
 impl<B: Backend> Trainer<'_, B> {
-    /// Returns the averaged weights. Only steps that have not diverged are reported.
-    pub fn run(
-        &self,
-        egnn: Egnn,
-        start: &[f32],
-        mut report: impl FnMut(Report) -> Result<()>,
-    ) -> Result<Vec<f16>> {
+    /// Reports the first step, the last and some between, as long as the run has not diverged.
+    pub fn run(&self, egnn: Egnn, start: &[f32], mut report: impl FnMut(Report) -> Result<()>) -> Result<()> {
         let backend = self.backend;
         let tile = backend.tile(egnn.work(Mode::Training));
         let shard_rows = MIN_SHARD.max(self.batch.div_ceil(MAX_SHARDS)).next_multiple_of(tile);
@@ -51,7 +46,7 @@ impl<B: Backend> Trainer<'_, B> {
             (0..self.batch.div_ceil(shard_rows)).map(|_| Tally::new(backend, start.len())).collect();
         let mut optimiser = Optimiser::new(backend, start, self.optimiser, self.steps);
         let mut student = Network::new(backend, egnn, &optimiser.state.parameters, Precision::Fast);
-        let (mut norms, mut reported, mut first_loss, mut average) = (backend.sums(1), 0, None, Vec::new());
+        let (mut norms, mut reported, mut first_loss) = (backend.sums(1), 0, None);
 
         for step in 1..=self.steps {
             spread::<B, _, _>(tallies.iter_mut().enumerate().collect(), |(shard, tally)| {
@@ -81,7 +76,7 @@ impl<B: Backend> Trainer<'_, B> {
                 };
                 let loss = tallies.iter_mut().map(|tally| take(&mut tally.loss)).sum::<Result<f64>>()?;
                 let gradient_norm = take(&mut norms)?;
-                average =
+                let average: Vec<f16> =
                     backend.download(&optimiser.state.average)?.into_iter().map(f16::from_f32).collect();
                 let first_loss = *first_loss.get_or_insert(loss);
                 if !(loss <= DIVERGED * first_loss
@@ -95,9 +90,9 @@ impl<B: Backend> Trainer<'_, B> {
                     )));
                 }
                 let learning_rate = self.optimiser.rate(step - 1, self.steps);
-                report(Report { step, loss, gradient_norm, learning_rate, parameters: &average })?;
+                report(Report { step, loss, gradient_norm, learning_rate, parameters: average })?;
             }
         }
-        Ok(average)
+        Ok(())
     }
 }

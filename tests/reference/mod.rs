@@ -269,6 +269,7 @@ impl Backend for Reference {
             let (m, v) = (&mut state.first_moment.buffer[k], &mut state.second_moment.buffer[k]);
             *m = beta1 * *m + (1.0 - beta1) * g;
             *v = beta2 * *v + (1.0 - beta2) * g * g;
+            state.parameters.buffer[k] *= 1.0 - f64::from(step.decay);
             state.parameters.buffer[k] -= *m * (plain_rate + adaptive_rate / (v.sqrt() + epsilon));
             state.average.buffer[k] += average_rate * (state.parameters.buffer[k] - state.average.buffer[k]);
         }

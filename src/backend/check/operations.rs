@@ -196,6 +196,7 @@ fn optimiser<B: Backend>(log: &mut Log<B>, inputs: &Inputs<B>, len: usize) -> Re
         epsilon: 1e-3,
         plain_rate: 0.3,
         adaptive_rate: 0.1,
+        decay: 0.05,
         average_rate: 0.2,
     };
     let mut norm = log.backend.sums(1);

@@ -23,6 +23,7 @@ pub fn adam(state: &mut AdamState<Cpu>, gradient: &[f32], step: AdamStep) -> f64
             let g = g * shrink;
             *first = flushed(step.beta1 * *first + (1.0 - step.beta1) * g);
             *second = flushed(step.beta2 * *second + (1.0 - step.beta2) * g * g);
+            *parameter *= 1.0 - step.decay;
             *parameter -= *first * (step.plain_rate + step.adaptive_rate / (second.sqrt() + step.epsilon));
             *average += step.average_rate * (*parameter - *average);
         }

@@ -21,7 +21,9 @@ struct Adam {
     epsilon: f32,
     plain_rate: f32,
     adaptive_rate: f32,
+    decay: f32,
     average_rate: f32,
+    padding: u32,
 }
 
 pub fn step(
@@ -31,7 +33,7 @@ pub fn step(
     step: AdamStep,
     norm: &mut Buffer<f64>,
 ) {
-    let AdamStep { clip, beta1, beta2, epsilon, plain_rate, adaptive_rate, average_rate } = step;
+    let AdamStep { clip, beta1, beta2, epsilon, plain_rate, adaptive_rate, decay, average_rate } = step;
     let length = gradient.cols;
     // Each block sums all the partials, one for each of its threads.
     let grid = Grid::of_blocks(length.div_ceil(THREADS).min(THREADS));
@@ -51,7 +53,9 @@ pub fn step(
         epsilon,
         plain_rate,
         adaptive_rate,
+        decay,
         average_rate,
+        padding: 0,
     };
     for kernel in ["adam_norm", "adam_step"] {
         // SAFETY: the tensors have one length, and each block has a partial.

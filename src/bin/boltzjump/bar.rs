@@ -24,7 +24,7 @@ impl Drop for Bar {
 
 impl Progress for Bar {
     fn begin(&self, stage: &str, total: u64) {
-        if self.0.is_hidden() {
+        if self.0.is_hidden() && self.0.message() != stage {
             self.note(stage);
         }
         self.0.set_message(stage.to_owned());

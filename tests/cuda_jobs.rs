@@ -1,0 +1,153 @@
+//! Whole commands on the emulated GPU: the real program, its real host code and the shipped kernels.
+
+mod emulator;
+mod program;
+
+use emulator::{Build, Emulator, Switch};
+use program::{Finished, PROGRAM, Scratch, recipe};
+
+/// `None` where the emulator cannot be built.
+fn emulated(scratch: &Scratch, build: Build, switches: &[Switch], arguments: &str) -> Option<Finished> {
+    let emulator = switches.iter().fold(Emulator::new(build), |emulator, &switch| emulator.with(switch));
+    Some(scratch.run_as(emulator.command(PROGRAM)?, arguments))
+}
+
+#[track_caller]
+fn assert_within(found: &[f64], expected: &[f64], limit: f64) {
+    assert_eq!(found.len(), expected.len());
+    for (at, (found, expected)) in found.iter().zip(expected).enumerate() {
+        assert!(
+            found == expected || (found - expected).abs() <= limit,
+            "element {at} is {found}, expected {expected}"
+        );
+    }
+}
+
+#[test]
+fn samples_match_the_cpus() {
+    for (build, sampler) in [
+        (Build::Sanitized, "water-1 --samples 70"),
+        (Build::Plain, "water-3 --samples 6"),
+        (Build::Sanitized, "water-1 --samples 9 --method bridge"),
+        (Build::Sanitized, "water-1 --samples 9 --method ddpm --steps 30"),
+    ] {
+        let scratch = Scratch::new();
+        let Some(run) = emulated(&scratch, build, &[], &format!("sample {sampler} --device cuda --out gpu"))
+        else {
+            return;
+        };
+        run.exits(0);
+        scratch.run(&format!("sample {sampler} --device cpu --out cpu")).exits(0);
+        assert_eq!(scratch.summary("gpu")["device"], "cuda:0");
+        let positions = |folder| {
+            scratch
+                .array::<f32>(&format!("{folder}/positions.npy"))
+                .into_iter()
+                .map(f64::from)
+                .collect::<Vec<_>>()
+        };
+        assert_within(&positions("gpu"), &positions("cpu"), 2e-3);
+        assert_within(&scratch.array("gpu/log_weights.npy"), &scratch.array("cpu/log_weights.npy"), 0.1);
+    }
+}
+
+#[test]
+fn samples_do_not_depend_on_the_order_of_threads_or_the_size_of_the_gpu() {
+    let scratch = Scratch::new();
+    for (out, switches) in [
+        ("a", [Switch::Seed(1), Switch::Multiprocessors(1)]),
+        ("b", [Switch::Seed(2), Switch::Multiprocessors(5)]),
+    ] {
+        let Some(run) =
+            emulated(&scratch, Build::Plain, &switches, &format!("sample water-1 --samples 300 --out {out}"))
+        else {
+            return;
+        };
+        run.exits(0);
+        assert_eq!(scratch.summary(out)["device"], "cuda:0");
+    }
+    assert!(scratch.arrays("a") == scratch.arrays("b"));
+}
+
+#[test]
+fn training_steps_match_the_cpus() {
+    for loss in ["kind = \"denoiser\"", "kind = \"bctm\"", "kind = \"finished\", jumps = 5"] {
+        let scratch = Scratch::new();
+        scratch.write(
+            "recipe.toml",
+            recipe(3, 13, &format!("loss = {{ {loss} }}\noptimiser.learning_rate = 1e-3")),
+        );
+        let Some(run) = emulated(
+            &scratch,
+            Build::Sanitized,
+            &[],
+            "train recipe.toml --from water-1 --device cuda --out gpu",
+        ) else {
+            return;
+        };
+        run.exits(0);
+        scratch.run("train recipe.toml --from water-1 --device cpu --out cpu").exits(0);
+        // The second line of the log comes after two updates of the weights.
+        for column in ["loss", "gradient_norm"] {
+            let logs = |folder| scratch.logged(folder, column).iter().map(|x| x.ln()).collect::<Vec<_>>();
+            assert_within(&logs("gpu"), &logs("cpu"), 0.03);
+        }
+    }
+}
+
+#[test]
+fn doctor_compares_every_operation() {
+    let scratch = Scratch::new();
+    let Some(run) = emulated(&scratch, Build::Plain, &[], "doctor --samples 1") else { return };
+    let printed = run.exits(0).stdout;
+    for operation in ["normal", "add_log_det", "adam", "dense_backward", "edges_tangents", "loss"] {
+        assert!(
+            printed.lines().any(|line| line.starts_with(operation) && line.ends_with("ok")),
+            "{operation}: {printed}"
+        );
+    }
+    let printed = emulated(&scratch, Build::Plain, &[Switch::Spoil("adam")], "doctor --samples 1")
+        .unwrap()
+        .exits(1)
+        .stdout;
+    let mismatches: Vec<_> = printed.lines().filter(|line| line.contains("MISMATCH")).collect();
+    assert!(!mismatches.is_empty() && mismatches.iter().all(|line| line.starts_with("adam")), "{printed}");
+}
+
+#[test]
+fn a_wrong_kernel_stops_every_job_before_it_starts() {
+    let scratch = Scratch::new();
+    scratch.write("recipe.toml", recipe(3, 8, "loss.kind = \"denoiser\""));
+    for command in ["sample water-1", "train recipe.toml", "tune water-1"] {
+        let Some(run) = emulated(
+            &scratch,
+            Build::Plain,
+            &[Switch::Spoil("edges_tangents")],
+            &format!("{command} --out run"),
+        ) else {
+            return;
+        };
+        run.fails(&["disagrees", "edges_tangents", "doctor"]);
+        assert!(
+            std::fs::read_dir(scratch.path("run")).map_or(0, Iterator::count) == 0
+                && !scratch.path("run").is_file()
+        );
+    }
+}
+
+#[test]
+fn there_is_no_silent_fall_back() {
+    let scratch = Scratch::new();
+    let run = |switch, options| {
+        emulated(&scratch, Build::Plain, &[switch], &format!("sample water-1 --samples 10 {options}"))
+    };
+    let Some(missing) = run(Switch::NoDevice, "--device cuda") else { return };
+    missing.fails(&["GPU"]);
+    run(Switch::Capability(70), "--device auto").unwrap().fails(&["7.0", "--device cpu"]);
+    for (switch, options, out) in
+        [(Switch::NoDevice, "--out none", "none"), (Switch::Capability(70), "--device cpu --out old", "old")]
+    {
+        run(switch, options).unwrap().exits(0);
+        assert_eq!(scratch.summary(out)["device"], "cpu");
+    }
+}
