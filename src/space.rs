@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// `atoms` points in `dim` (2 or 3) dimensions. A frame is stored atom by atom.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Space {
     pub atoms: usize,
     pub dim: usize,

@@ -6,7 +6,7 @@ mod suite;
 
 use boltzjump::backend::check::{self, Case};
 use boltzjump::backend::cpu::Cpu;
-use boltzjump::backend::cuda::Cuda;
+use boltzjump::backend::cuda::{Cuda, Tiling};
 use boltzjump::backend::*;
 use boltzjump::{Error, Space};
 use emulator::{Build, Emulator, Switch, tools};
@@ -97,6 +97,35 @@ fn rows_are_independent() {
     let full = Case { samples: 9, precision: Precision::Full, ..case(9, 48, true) };
     emulated(Build::Plain, &[Switch::Multiprocessors(1)], || {
         rows_are_independent_in(batches.chain([full, Case { samples: 2, ..split_senders() }]))
+    });
+}
+
+#[test]
+fn every_candidate_tiling_gives_the_same_bits() {
+    emulated(Build::Plain, &[Switch::Capability(90), Switch::Multiprocessors(1)], || {
+        let mut cuda = open();
+        for job in
+            [Case { samples: 5, tangents: 5, ..case(9, 32, false) }, Case { samples: 1, ..case(7, 96, true) }]
+        {
+            let mut results = |number| {
+                cuda.tiling = Tiling::Candidate(number);
+                let outcomes =
+                    check::run(&cuda, job).unwrap().into_iter().filter(|o| o.name.starts_with("edges"));
+                outcomes.flat_map(|outcome| outcome.results).map(|result| result.values).collect::<Vec<_>>()
+            };
+            let expected = results(0);
+            (1..12).for_each(|number| assert!(results(number) == expected, "candidate {number} in {job:?}"));
+        }
+    });
+}
+
+#[test]
+fn the_peak_is_measured() {
+    emulated(Build::Sanitized, &[Switch::Multiprocessors(1)], || {
+        let cuda = open();
+        // Two blocks of eight warps, each with eight products a round.
+        assert_eq!(cuda.saturate(3), f64::from(2 * 8 * 8 * 3 * 2 * 16 * 8 * 8));
+        assert!(cuda.peak().unwrap().is_normal());
     });
 }
 

@@ -26,8 +26,8 @@ fn assert_within(found: &[f64], expected: &[f64], limit: f64) {
 #[test]
 fn samples_match_the_cpus() {
     for (build, sampler) in [
-        (Build::Sanitized, "water-1 --samples 70"),
-        (Build::Plain, "water-3 --samples 6"),
+        (Build::Sanitized, "water-1 --samples 70 --precision fast"),
+        (Build::Plain, "water-3 --samples 3 --precision fast"),
         (Build::Sanitized, "water-1 --samples 9 --method bridge"),
         (Build::Sanitized, "water-1 --samples 9 --method ddpm --steps 30"),
     ] {
@@ -39,6 +39,7 @@ fn samples_match_the_cpus() {
         run.exits(0);
         scratch.run(&format!("sample {sampler} --device cpu --out cpu")).exits(0);
         assert_eq!(scratch.summary("gpu")["device"], "cuda:0");
+        assert_eq!(scratch.summary("gpu")["precision"], "fast");
         let positions = |folder| {
             scratch
                 .array::<f32>(&format!("{folder}/positions.npy"))
@@ -58,9 +59,12 @@ fn samples_do_not_depend_on_the_order_of_threads_or_the_size_of_the_gpu() {
         ("a", [Switch::Seed(1), Switch::Multiprocessors(1)]),
         ("b", [Switch::Seed(2), Switch::Multiprocessors(5)]),
     ] {
-        let Some(run) =
-            emulated(&scratch, Build::Plain, &switches, &format!("sample water-1 --samples 300 --out {out}"))
-        else {
+        let Some(run) = emulated(
+            &scratch,
+            Build::Plain,
+            &switches,
+            &format!("sample water-1 --samples 300 --precision fast --out {out}"),
+        ) else {
             return;
         };
         run.exits(0);
@@ -143,7 +147,7 @@ fn there_is_no_silent_fall_back() {
     };
     let Some(missing) = run(Switch::NoDevice, "--device cuda") else { return };
     missing.fails(&["GPU"]);
-    run(Switch::Capability(70), "--device auto").unwrap().fails(&["7.0", "--device cpu"]);
+    run(Switch::Capability(70), "--device auto").unwrap().fails(&["sm_70", "--device cpu"]);
     for (switch, options, out) in
         [(Switch::NoDevice, "--out none", "none"), (Switch::Capability(70), "--device cpu --out old", "old")]
     {

@@ -16,13 +16,16 @@ pub mod cuda;
 mod device;
 mod edge;
 mod operands;
+mod peak;
 
 pub use device::{Device, DeviceChoice};
 pub use edge::*;
 pub use operands::*;
+pub use peak::Peak;
 
 use crate::{Result, Space};
 use rayon::prelude::*;
+use std::ops::Range;
 
 /// The widths of all matrix products are multiples of this.
 pub const WIDTH_STEP: usize = 16;
@@ -46,6 +49,8 @@ pub trait Backend: Sized + Send + Sync {
 
     /// Whether one call occupies one core, so that calls are spread over rayon's threads.
     const SINGLE_CORE: bool;
+    /// Whether [`Precision::Fast`] rounds operands.
+    const ROUNDS: bool = false;
 
     /// The device as `--device` names it.
     fn name(&self) -> String;
@@ -69,6 +74,14 @@ pub trait Backend: Sized + Send + Sync {
 
     /// Waits for all work given so far.
     fn finish(&self) -> Result<()>;
+
+    /// Ends a batch of work that will recur, and lets the device start on it. Downloads do that too.
+    fn submit(&self) {}
+
+    /// A second handle on this device, if work on two can overlap. Tensors belong to one handle.
+    fn sibling(&self) -> Result<Option<Self>> {
+        Ok(None)
+    }
 
     /// Takes a snapshot of `parameters` (one row), which `blocks` tile exactly.
     fn pack(&self, parameters: &Tensor<Self>, blocks: &[Block], precision: Precision) -> Self::Weights;
@@ -150,6 +163,15 @@ pub trait Backend: Sized + Send + Sync {
         step: AdamStep,
         norm: &mut Self::Sums,
     );
+}
+
+/// Cuts `samples` into nearly equal parts of at most `tile`, and into enough of them for all CPU threads.
+pub fn tiles<B: Backend>(samples: Range<u64>, tile: usize) -> Vec<Range<u64>> {
+    let workers = if B::SINGLE_CORE { rayon::current_num_threads() as u64 } else { 1 };
+    let count = samples.end - samples.start;
+    let parts = count.div_ceil(tile as u64).next_multiple_of(workers).min(count);
+    let bound = |part: u64| samples.start + part * (count / parts) + part.min(count % parts);
+    (0..parts).map(|part| bound(part)..bound(part + 1)).collect()
 }
 
 /// Applies `work` to every item, on all threads if calls to `B` occupy one core, and keeps the order.

@@ -49,11 +49,13 @@ impl Layout {
 }
 
 /// How exactly matrix products are formed. Sums are f32 either way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
 pub enum Precision {
-    /// A device may round operands to 11 significant bits for its tensor cores.
+    /// A GPU rounds operands to 11 significant bits for its tensor cores
     Fast,
-    /// As good as f32 operands.
+    /// As good as f32 operands
     Full,
 }
 

@@ -14,6 +14,8 @@ use std::path::Path;
 use std::time::Instant;
 
 const MAX_MINUTES: f64 = 525_600.0;
+/// Degrees of freedom in all the frames that a small system is tuned with.
+const TUNING_FREEDOMS: usize = 240_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Fitting {
@@ -80,7 +82,9 @@ impl<B: Backend> Job<'_, B> {
                 Records { checkpoint: Some(&checkpoint), log: None },
             )?;
         }
-        self.tune(&mut model, Tuning { seed, ..Tuning::default() })?;
+        // More frames tell a good route from a bad one more surely, and small systems can afford them.
+        let frames = Tuning::default().frames.max(TUNING_FREEDOMS / model.system.space().freedoms());
+        self.tune(&mut model, Tuning { seed, frames, ..Tuning::default() })?;
         super::save_in_place_of(&model, out, &checkpoint)?;
         Ok(model)
     }

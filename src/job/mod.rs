@@ -4,6 +4,7 @@ mod fit;
 mod frames;
 mod recipe;
 mod sample;
+mod setting;
 mod shipped;
 mod train;
 mod tune;

@@ -1,14 +1,15 @@
 //! A sampling run: chunks of weighted samples streamed into a run folder, and their summary.
 
-use super::{Job, Tuning};
-use crate::Result;
-use crate::backend::Backend;
+use super::Job;
+use crate::backend::{Backend, Precision};
 use crate::error::require;
 use crate::io::{self, NpyWriter};
 use crate::model::{BIAS_LIMIT, Model};
-use crate::sample::{Jacobian, Method, Sampler, Samples, Test, bridge, ddpm};
+use crate::sample::{Method, Samples};
 use crate::stats::{Estimate, WeightedStats};
 use crate::target::Target;
+use crate::{Result, Space};
+use rayon::prelude::*;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,15 +17,17 @@ use std::time::Instant;
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_SAMPLES: u64 = 1_000_000_000_000;
-const DDPM_STEPS: usize = 400;
-/// Tiles that each CPU thread draws between two writes.
-const TILES_PER_CHUNK: usize = 64;
+/// Tiles that each CPU thread, or each of a GPU's streams, draws between two writes.
+const CPU_TILES: usize = 64;
+const GPU_TILES: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sampling {
     pub method: Method,
     /// The model's default if absent.
     pub steps: Option<usize>,
+    /// If absent, fast unless its rounding would harm this model's weights.
+    pub precision: Option<Precision>,
     pub samples: u64,
     pub seed: u64,
 }
@@ -41,6 +44,7 @@ pub struct Summary {
     pub steps: usize,
     /// The steps, in words.
     pub sampler: String,
+    pub precision: Precision,
     pub device: String,
     pub seconds: f64,
     pub network_evaluations: u64,
@@ -55,47 +59,85 @@ pub struct Summary {
     pub observables: BTreeMap<&'static str, Estimate>,
 }
 
-struct Chosen<'a, B: Backend> {
-    sampler: Box<dyn Sampler<B> + 'a>,
-    steps: usize,
-    description: String,
-    bias_bound: f64,
+/// A run's arrays on their way to their files, and its sums.
+struct Output {
+    positions: NpyWriter<f32>,
+    log_weights: NpyWriter<f64>,
+    energies: NpyWriter<f64>,
+    stats: WeightedStats,
+    evaluations: u64,
 }
 
-impl<'a, B: Backend> Job<'a, B> {
+impl Output {
+    fn create(folder: &Path, space: Space, samples: u64) -> Result<Self> {
+        let rows = samples as usize;
+        Ok(Self {
+            positions: NpyWriter::create(&folder.join("positions.npy"), &[rows, space.atoms, space.dim])?,
+            log_weights: NpyWriter::create(&folder.join("log_weights.npy"), &[rows])?,
+            energies: NpyWriter::create(&folder.join("energies.npy"), &[rows])?,
+            stats: WeightedStats::new(Samples::OBSERVABLES.len(), samples),
+            evaluations: 0,
+        })
+    }
+
+    fn add(&mut self, drawn: &Samples) -> Result<()> {
+        drawn.add_to(&mut self.stats);
+        self.evaluations += drawn.evaluations;
+        self.positions.write(&drawn.positions)?;
+        self.log_weights.write(&drawn.log_weights)?;
+        self.energies.write(&drawn.energies)
+    }
+
+    fn finish(self) -> Result<(WeightedStats, u64)> {
+        self.positions.finish()?;
+        self.log_weights.finish()?;
+        self.energies.finish()?;
+        Ok((self.stats, self.evaluations))
+    }
+}
+
+impl<B: Backend> Job<'_, B> {
     /// Writes a run into `out`, which must be new or empty. Steps that were never tuned are tuned first.
     pub fn sample(&self, model: &Model, sampling: Sampling, out: &Path) -> Result<Summary> {
-        let Sampling { method, steps, samples, seed } = sampling;
+        let Sampling { method, samples, seed, .. } = sampling;
         require!(
             (2..=MAX_SAMPLES).contains(&samples),
             "a run takes 2 to {MAX_SAMPLES} samples, not {samples}"
         );
         super::check_folder(out)?;
         self.check_device_for(model)?;
-        let Chosen { sampler, steps, description, bias_bound } = self.choose(model, method, steps)?;
+        let setting = self.setting(model, sampling)?;
 
-        let (space, rows, started) = (model.system.space(), samples as usize, Instant::now());
-        let mut positions = NpyWriter::create(&out.join("positions.npy"), &[rows, space.atoms, space.dim])?;
-        let mut log_weights = NpyWriter::create(&out.join("log_weights.npy"), &[rows])?;
-        let mut energies = NpyWriter::create(&out.join("energies.npy"), &[rows])?;
-        let (mut stats, mut network_evaluations) =
-            (WeightedStats::new(Samples::OBSERVABLES.len(), samples), 0);
-        let chunk =
-            sampler.tile() * if B::SINGLE_CORE { TILES_PER_CHUNK * rayon::current_num_threads() } else { 1 };
+        let started = Instant::now();
+        // While one stream's copies and energies keep the host busy, the other's kernels run.
+        let sibling = self.backend.sibling()?;
+        let backends = std::iter::once(self.backend).chain(&sibling);
+        let samplers = backends.map(|backend| setting.sampler(backend, model)).collect::<Result<Vec<_>>>()?;
+        let tiles = if B::SINGLE_CORE { CPU_TILES * rayon::current_num_threads() } else { GPU_TILES };
+        let chunk = (samplers[0].tile() * tiles) as u64;
+        let draw = |first: u64| -> Result<Vec<Samples>> {
+            let chunks = samplers.par_iter().enumerate().map(|(index, sampler)| {
+                let [start, end] = [index, index + 1].map(|at| samples.min(first + at as u64 * chunk));
+                let drawn = Samples::draw(&**sampler, model, seed, start..end)?;
+                self.progress.advance(end - start);
+                Ok(drawn)
+            });
+            chunks.collect()
+        };
+        let mut output = Output::create(out, model.system.space(), samples)?;
         self.progress.begin("sampling", samples);
-        for first in (0..samples).step_by(chunk) {
-            let drawn = Samples::draw(&*sampler, model, seed, first..samples.min(first + chunk as u64))?;
-            positions.write(&drawn.positions)?;
-            log_weights.write(&drawn.log_weights)?;
-            energies.write(&drawn.energies)?;
-            drawn.add_to(&mut stats);
-            network_evaluations += drawn.evaluations;
-            self.progress.advance(drawn.energies.len() as u64);
+        let mut drawn = Vec::new();
+        for first in (0..samples).step_by(chunk as usize * samplers.len()).chain([samples]) {
+            let mut next = Ok(Vec::new());
+            rayon::in_place_scope(|scope| {
+                scope.spawn(|_| next = draw(first));
+                drawn.iter().try_for_each(|drawn| output.add(drawn))
+            })?;
+            drawn = next?;
         }
-        positions.finish()?;
-        log_weights.finish()?;
-        energies.finish()?;
+        let (stats, network_evaluations) = output.finish()?;
 
+        let bias_bound = setting.bias_bound();
         let summary = Summary {
             format_version: FORMAT_VERSION,
             system: model.system.name.clone(),
@@ -103,8 +145,9 @@ impl<'a, B: Backend> Job<'a, B> {
             seed,
             samples,
             method,
-            steps,
-            sampler: description,
+            steps: setting.steps(),
+            sampler: setting.to_string(),
+            precision: if B::ROUNDS { setting.precision } else { Precision::Full },
             device: self.backend.name(),
             seconds: started.elapsed().as_secs_f64(),
             network_evaluations,
@@ -125,37 +168,5 @@ impl<'a, B: Backend> Job<'a, B> {
             writeln!(file, "{}", serde_json::to_string_pretty(&summary)?)
         })?;
         Ok(summary)
-    }
-
-    fn choose(&self, model: &Model, method: Method, steps: Option<usize>) -> Result<Chosen<'a, B>> {
-        let unbiased = |sampler, steps: usize| Chosen {
-            sampler,
-            steps,
-            description: format!("{steps} {method} steps"),
-            bias_bound: 0.0,
-        };
-        let times = model.bridge.iter().find(|times| steps.is_none_or(|steps| steps == times.steps()));
-        Ok(match (method, model.certificate(steps), times) {
-            (Method::Ddpm, ..) => {
-                let steps = steps.unwrap_or(DDPM_STEPS);
-                unbiased(Box::new(ddpm(self.backend, model, steps)?), steps)
-            }
-            (Method::Bridge, _, Some(times)) => {
-                unbiased(Box::new(bridge(self.backend, model, times)?), times.steps())
-            }
-            (Method::Jacobian, Some(certificate), _) => Chosen {
-                sampler: Box::new(Jacobian::new(self.backend, model, &certificate.route, Test::Shortcut)?),
-                steps: certificate.route.steps(),
-                description: certificate.route.to_string(),
-                bias_bound: certificate.bias_bound,
-            },
-            _ => {
-                let mut tuned = model.clone();
-                self.tune(&mut tuned, Tuning { method, steps, ..Tuning::default() })?;
-                let option = steps.map_or(String::new(), |steps| format!(" --steps {steps}"));
-                self.progress.note(&format!("tuned for this run only; `boltzjump tune MODEL --method {method}{option} --out FILE` keeps the result"));
-                self.choose(&tuned, method, steps)?
-            }
-        })
     }
 }

@@ -36,8 +36,10 @@ impl<B: Backend> Network<B> {
         }
     }
 
-    pub fn set_parameters(&mut self, backend: &B, parameters: &Tensor<B>) {
-        self.weights = backend.pack(parameters, self.egnn.layout().blocks(), self.precision);
+    pub fn with_parameters(self, backend: &B, parameters: &Tensor<B>) -> Self {
+        // The new weights then take the old ones' memory.
+        drop(self.weights);
+        Self { weights: backend.pack(parameters, self.egnn.layout().blocks(), self.precision), ..self }
     }
 
     pub fn space(&self) -> Space {

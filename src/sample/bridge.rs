@@ -15,14 +15,14 @@ use crate::nets::Network;
 use crate::{Error, Progress, Result};
 use std::sync::Arc;
 
-pub fn bridge<'a, B: Backend>(backend: &'a B, model: &Model, times: &BridgeTimes) -> Result<Markov<'a, B>> {
+pub fn bridge<'a, B: Backend>(
+    backend: &'a B,
+    model: &Model,
+    times: &BridgeTimes,
+    precision: Precision,
+) -> Result<Markov<'a, B>> {
     times.validate()?;
-    Ok(assemble(
-        backend,
-        model.network(backend, Role::Bctm, Precision::Fast)?.into(),
-        model.scaling,
-        &times.logits,
-    ))
+    Ok(assemble(backend, model.network(backend, Role::Bctm, precision)?.into(), model.scaling, &times.logits))
 }
 
 fn assemble<'a, B: Backend>(

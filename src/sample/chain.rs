@@ -36,6 +36,8 @@ pub struct Chain<'a, B: Backend> {
     pub space: Space,
     pub steps: Vec<Step<B>>,
     pub evaluations_per_step: u64,
+    /// Of the steps that make a sample. Searches for inverses always have full precision.
+    pub precision: Precision,
     fast: Network<B>,
     full: Network<B>,
 }
@@ -62,6 +64,7 @@ impl<'a, B: Backend> Chain<'a, B> {
             space: model.topology.graph.space,
             steps: route.angles.array_windows().map(step).collect(),
             evaluations_per_step: route.evaluations_per_step() as u64,
+            precision: Precision::Fast,
             fast: model.network(backend, route.network, Precision::Fast)?,
             full: model.network(backend, route.network, Precision::Full)?,
         })
@@ -99,7 +102,7 @@ impl<'a, B: Backend> Chain<'a, B> {
 
     /// Takes `step` from `y`, and adds the log of its Jacobian determinant to `log_dets`.
     pub fn advance(&self, step: &Step<B>, y: &Value<B>, basis: Basis, log_dets: &mut B::Sums) -> Value<B> {
-        let Linearised { value, images, .. } = self.linearise(&step.forward, Precision::Fast, y, basis);
+        let Linearised { value, images, .. } = self.linearise(&step.forward, self.precision, y, basis);
         self.backend.add_log_det(
             log_dets,
             LinearisedMap { space: self.space, basis, from: y, to: &value, tangents: &images },

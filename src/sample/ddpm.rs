@@ -9,7 +9,12 @@ use crate::model::{MAX_NOISE, Model, Role};
 const MAX_STEPS: usize = 10_000;
 
 /// The times are even in `log t`.
-pub fn ddpm<'a, B: Backend>(backend: &'a B, model: &Model, steps: usize) -> Result<Markov<'a, B>> {
+pub fn ddpm<'a, B: Backend>(
+    backend: &'a B,
+    model: &Model,
+    steps: usize,
+    precision: Precision,
+) -> Result<Markov<'a, B>> {
     require!((1..=MAX_STEPS).contains(&steps), "ddpm takes 1 to {MAX_STEPS} steps, not {steps}");
     let least = model.scaling.min_noise();
     let time = |n: usize| least * (MAX_NOISE / least).powf(n as f64 / steps as f64);
@@ -28,6 +33,6 @@ pub fn ddpm<'a, B: Backend>(backend: &'a B, model: &Model, steps: usize) -> Resu
             up: Kernel { mean: None, variance: added },
         }
     };
-    let network = model.network(backend, Role::Denoiser, Precision::Fast)?.into();
+    let network = model.network(backend, Role::Denoiser, precision)?.into();
     Ok(Markov { backend, network, links: (1..=steps).map(link).collect() })
 }

@@ -46,6 +46,12 @@ impl<'a, B: Backend> Jacobian<'a, B> {
         Ok(Self { chain: Chain::new(backend, model, route)?, test })
     }
 
+    /// In place of [`Precision::Fast`].
+    pub fn at(mut self, precision: Precision) -> Self {
+        self.chain.precision = precision;
+        self
+    }
+
     /// Gives weight zero to the samples that fail the test on this step. Returns the evaluations.
     fn reject_folds(&self, taken: &Taken<B>, log_dets: &mut [f64]) -> Result<u64> {
         let (chain, radius, shortcut) = (&self.chain, taken.step.radius(), self.test == Test::Shortcut);
@@ -86,7 +92,7 @@ impl<B: Backend> Sampler<B> for Jacobian<'_, B> {
         let mut path = Vec::with_capacity(chain.steps.len());
         for step in &chain.steps {
             let to = chain.advance(step, &y, least_basis(*space), &mut log_dets);
-            let (back, mut misses) = (chain.apply(&step.backward, Precision::Fast, &to), backend.sums(count));
+            let (back, mut misses) = (chain.apply(&step.backward, chain.precision, &to), backend.sums(count));
             backend.add_quadratic(&mut misses, &back, Some(&y), Quadratic::SQUARED_NORM);
             path.push(Taken { step, from: std::mem::replace(&mut y, to.clone()), to, back, misses });
         }

@@ -7,6 +7,7 @@ mod ddpm;
 mod inverse;
 mod jacobian;
 mod markov;
+mod rounding;
 mod route_search;
 
 pub use bridge::{BridgeTuning, bridge};
@@ -14,10 +15,11 @@ pub use certify::{certify, unreachable};
 pub use ddpm::ddpm;
 pub use jacobian::{Jacobian, Test};
 pub use markov::Markov;
+pub use rounding::Rounding;
 pub use route_search::RouteSearch;
 
 use crate::Result;
-use crate::backend::{Backend, spread};
+use crate::backend::{Backend, spread, tiles};
 use crate::model::Model;
 use crate::stats::WeightedStats;
 use crate::target::Target;
@@ -85,39 +87,44 @@ impl Samples {
         seed: u64,
         indices: Range<u64>,
     ) -> Result<Self> {
-        let tile = sampler.tile() as u64;
-        let tiles = indices.clone().step_by(tile as usize).map(|first| first..indices.end.min(first + tile));
-        let (mut samples, length) = (Self::default(), model.scaling.length);
-        for proposed in spread::<B, _, _>(tiles.collect(), |tile| sampler.propose(seed, tile)) {
-            let proposed = proposed?;
-            samples.positions.extend(proposed.frames.iter().map(|&x| (f64::from(x) * length) as f32));
-            samples.log_weights.extend(proposed.log_factors);
-            samples.evaluations += proposed.evaluations;
-        }
-
-        const BLOCK: usize = 256;
-        let (system, space) = (&model.system, model.system.space());
-        samples.energies = vec![0.0; samples.log_weights.len()];
-        samples.squared_norms = samples.energies.clone();
-        let outputs = samples.energies.par_chunks_mut(BLOCK).zip(samples.squared_norms.par_chunks_mut(BLOCK));
-        outputs.zip(samples.positions.par_chunks(BLOCK * space.coordinates())).for_each(
-            |((energies, norms), positions)| {
-                let frames: Vec<f64> = positions.iter().map(|&x| x.into()).collect();
-                system.evaluate(&frames, energies, None);
-                for (norm, frame) in norms.iter_mut().zip(frames.chunks_exact(space.coordinates())) {
-                    *norm = frame.iter().map(|x| x * x).sum();
-                }
-            },
-        );
-        let (log_volume, thermal_energy) = (space.freedoms() as f64 * length.ln(), system.thermal_energy());
-        for (log_weight, energy) in samples.log_weights.iter_mut().zip(&samples.energies) {
-            *log_weight += log_volume - energy / thermal_energy;
-            // A frame that is not finite lies outside the target.
-            if log_weight.is_nan() {
-                *log_weight = f64::NEG_INFINITY;
-            }
+        let mut samples = Self::default();
+        for part in spread::<B, _, _>(tiles::<B>(indices, sampler.tile()), |tile| {
+            sampler.propose(seed, tile).map(|tile| Self::weigh(tile, model))
+        }) {
+            let part = part?;
+            samples.positions.extend(part.positions);
+            samples.log_weights.extend(part.log_weights);
+            samples.energies.extend(part.energies);
+            samples.squared_norms.extend(part.squared_norms);
+            samples.evaluations += part.evaluations;
         }
         Ok(samples)
+    }
+
+    fn weigh(Proposed { frames, log_factors, evaluations }: Proposed, model: &Model) -> Self {
+        const BLOCK: usize = 1024;
+        let (system, space, length) = (&model.system, model.system.space(), model.scaling.length);
+        let positions: Vec<f32> = frames.iter().map(|&x| (f64::from(x) * length) as f32).collect();
+        let frames: Vec<f64> = positions.iter().map(|&x| x.into()).collect();
+        let mut energies = vec![0.0; log_factors.len()];
+        let blocks = energies.par_chunks_mut(BLOCK).zip(frames.par_chunks(BLOCK * space.coordinates()));
+        blocks.for_each(|(energies, frames)| system.evaluate(frames, energies, None));
+
+        let (log_volume, thermal_energy) = (space.freedoms() as f64 * length.ln(), system.thermal_energy());
+        let log_weights = log_factors.iter().zip(&energies).map(|(log_factor, energy)| {
+            let log_weight = log_factor + (log_volume - energy / thermal_energy);
+            // A frame that is not finite lies outside the target.
+            if log_weight.is_nan() { f64::NEG_INFINITY } else { log_weight }
+        });
+        let squared_norms =
+            frames.chunks_exact(space.coordinates()).map(|frame| frame.iter().map(|x| x * x).sum());
+        Self {
+            positions,
+            log_weights: log_weights.collect(),
+            squared_norms: squared_norms.collect(),
+            energies,
+            evaluations,
+        }
     }
 
     pub fn add_to(&self, stats: &mut WeightedStats) {

@@ -22,8 +22,8 @@ pub struct Data<B: Backend> {
 impl<B: Backend> Data<B> {
     /// `frames` are centred, in the system's unit.
     pub fn new(backend: &B, model: &Model, frames: &[f64]) -> Result<Self> {
-        let (space, system) = (model.system.space(), &model.system);
-        let (n, factor) = (space.coordinates(), model.scaling.length / system.thermal_energy());
+        let system = &model.system;
+        let (n, factor) = (system.space().coordinates(), model.scaling.length / system.thermal_energy());
         let scores: Vec<f32> = frames
             .par_chunks(256 * n)
             .flat_map_iter(|frames| {
@@ -38,13 +38,14 @@ impl<B: Backend> Data<B> {
                 at / n
             )));
         }
-        let upload = |values: &[f32]| backend.upload(frames.len() / n, n, values);
-        Ok(Self {
-            space,
-            scaling: model.scaling,
-            frames: upload(&model.scaled(frames)),
-            scores: upload(&scores),
-        })
+        Ok(Self::scaled(backend, model, &model.scaled(frames), &scores))
+    }
+
+    /// From frames and their `∇ log π`, both in scaled units.
+    pub fn scaled(backend: &B, model: &Model, frames: &[f32], scores: &[f32]) -> Self {
+        let space = model.topology.graph.space;
+        let upload = |values| backend.upload(frames.len() / space.coordinates(), space.coordinates(), values);
+        Self { space, scaling: model.scaling, frames: upload(frames), scores: upload(scores) }
     }
 }
 
@@ -93,16 +94,12 @@ impl<'a, B: Backend> Batch<'a, B> {
 }
 
 /// A sum of losses and of their gradients.
-pub struct Tally<B: Backend> {
-    pub loss: B::Sums,
+pub struct Tally<'a, B: Backend> {
+    pub loss: &'a mut B::Sums,
     pub gradient: Tensor<B>,
 }
 
-impl<B: Backend> Tally<B> {
-    pub fn new(backend: &B, parameters: usize) -> Self {
-        Self { loss: backend.sums(1), gradient: backend.zeros(1, parameters) }
-    }
-
+impl<B: Backend> Tally<'_, B> {
     /// Adds `Σ weight·distance(estimate, target)`, with the gradient through `estimate` alone.
     pub fn add(
         &mut self,
@@ -112,7 +109,7 @@ impl<B: Backend> Tally<B> {
         distance: Distance,
     ) {
         let gradient =
-            tape.backend.loss(&mut self.loss, Loss { estimate, target, weight: Rows(weight), distance });
+            tape.backend.loss(self.loss, Loss { estimate, target, weight: Rows(weight), distance });
         tape.backward(estimate, gradient, &mut self.gradient);
     }
 }

@@ -42,15 +42,14 @@ impl<B: Backend> Trainer<'_, B> {
         let backend = self.backend;
         let tile = backend.tile(egnn.work(Mode::Training));
         let shard_rows = MIN_SHARD.max(self.batch.div_ceil(MAX_SHARDS)).next_multiple_of(tile);
-        let mut tallies: Vec<_> =
-            (0..self.batch.div_ceil(shard_rows)).map(|_| Tally::new(backend, start.len())).collect();
+        let mut losses: Vec<_> = (0..self.batch.div_ceil(shard_rows)).map(|_| backend.sums(1)).collect();
         let mut optimiser = Optimiser::new(backend, start, self.optimiser, self.steps);
         let mut student = Network::new(backend, egnn, &optimiser.state.parameters, Precision::Fast);
         let (mut norms, mut reported, mut first_loss) = (backend.sums(1), 0, None);
 
         for step in 1..=self.steps {
-            spread::<B, _, _>(tallies.iter_mut().enumerate().collect(), |(shard, tally)| {
-                tally.gradient = backend.zeros(1, start.len());
+            let gradients = spread::<B, _, _>(losses.iter_mut().enumerate().collect(), |(shard, loss)| {
+                let mut tally = Tally { loss, gradient: backend.zeros(1, start.len()) };
                 let end = self.batch.min((shard + 1) * shard_rows);
                 for row in (shard * shard_rows..end).step_by(tile) {
                     let key = Noise {
@@ -61,20 +60,22 @@ impl<B: Backend> Trainer<'_, B> {
                     self.objective.add(
                         &student,
                         &Batch::new(backend, self.data, key, tile.min(end - row), self.batch),
-                        tally,
+                        &mut tally,
                     );
                 }
+                tally.gradient
             });
-            let terms: Vec<_> = tallies.iter().map(|tally| (Scale::Constant(1.0), &tally.gradient)).collect();
+            let terms: Vec<_> = gradients.iter().map(|gradient| (Scale::Constant(1.0), gradient)).collect();
             optimiser.step(backend, &backend.combine(1, &terms), &mut norms);
-            student.set_parameters(backend, &optimiser.state.parameters);
+            student = student.with_parameters(backend, &optimiser.state.parameters);
+            backend.submit();
 
             if step == 1 || step == self.steps || step.is_multiple_of(REPORT_STEPS) {
                 let count = (step - std::mem::replace(&mut reported, step)) as f64;
                 let take = |sums: &mut B::Sums| {
                     Ok(backend.download_sums(&std::mem::replace(sums, backend.sums(1)))?[0] / count)
                 };
-                let loss = tallies.iter_mut().map(|tally| take(&mut tally.loss)).sum::<Result<f64>>()?;
+                let loss = losses.iter_mut().map(take).sum::<Result<f64>>()?;
                 let gradient_norm = take(&mut norms)?;
                 let average: Vec<f16> =
                     backend.download(&optimiser.state.average)?.into_iter().map(f16::from_f32).collect();

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "graph.h"
 #include "launch.h"
 #include "memory.h"
 
@@ -15,11 +16,6 @@ namespace {
 
 struct Context {
     int references = 0;
-};
-
-struct Function {
-    const Kernel* kernel;
-    size_t max_dynamic_shared_bytes;
 };
 
 using Module = std::vector<Function>;
@@ -34,6 +30,14 @@ const size_t max_shared_bytes = 1024 * (capability == 80 ? 163 : capability == 9
 const size_t multiprocessor_threads = capability == 80 || capability == 90 ? 2048 : 1536;
 // What the driver keeps for itself in each block.
 constexpr size_t reserved_shared_bytes = 1024;
+
+// If asked for, a line for each call that needs a context.
+FILE* const trace = [] {
+    const char* path = getenv("BOLTZJUMP_EMULATOR_TRACE");
+    FILE* file = path ? fopen(path, "w") : nullptr;
+    if (file) setlinebuf(file);
+    return file;
+}();
 
 std::mutex mutex;
 bool initialised = false;
@@ -59,6 +63,7 @@ Status in_context(Work work, const char* caller = __builtin_FUNCTION()) {
     if (!current || current->references == 0) {
         return refuse(invalid_context, "%s needs a current context on the calling thread", caller);
     }
+    if (trace) fprintf(trace, "%s\n", caller);
     return work();
 }
 
@@ -355,6 +360,39 @@ Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsi
     const Launch launch = {
         function->kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, arguments};
     return in_context([&] { return launch_kernel(launch, function->max_dynamic_shared_bytes); });
+}
+
+// Graphs.
+
+Status cuGraphCreate(Graph** graph, unsigned) {
+    return in_context([&] { return give(graph, new Graph); });
+}
+
+Status cuGraphAddKernelNode_v2(Graph::Node** node, Graph* graph, Graph::Node* const* dependencies, size_t count,
+                               const KernelNode* kernel) {
+    return in_context([&] { return give(node, graph->add(dependencies, count, *kernel)); });
+}
+
+Status cuGraphInstantiateWithFlags(Executable** executable, Graph* graph, unsigned long long) {
+    return in_context([&] { return give(executable, new Executable(*graph)); });
+}
+
+Status cuGraphExecKernelNodeSetParams_v2(Executable* executable, Graph::Node* node, const KernelNode* kernel) {
+    return in_context([&] { return executable->set(*node, *kernel); });
+}
+
+Status cuGraphLaunch(Executable* executable, Stream*) {
+    return in_context([&] { return executable->run(); });
+}
+
+Status cuGraphExecDestroy(Executable* executable) {
+    delete executable;
+    return in_context(nothing);
+}
+
+Status cuGraphDestroy(Graph* graph) {
+    delete graph;
+    return in_context(nothing);
 }
 
 }  // extern "C"

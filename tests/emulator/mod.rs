@@ -68,6 +68,8 @@ pub enum Switch<'a> {
     Spoil(&'a str),
     /// Of the order of blocks and threads.
     Seed(u64),
+    /// A file to list the driver's calls in, a name a line.
+    Trace(&'a str),
 }
 
 /// How to run a child process. Every method that returns `None` has said what it skipped, and why.
@@ -97,6 +99,7 @@ impl Emulator {
             Switch::Multiprocessors(count) => ("MULTIPROCESSORS", count.to_string()),
             Switch::Spoil(prefix) => ("SPOIL", prefix.to_owned()),
             Switch::Seed(seed) => ("SEED", seed.to_string()),
+            Switch::Trace(path) => ("TRACE", path.to_owned()),
         };
         self.switches.push((format!("BOLTZJUMP_EMULATOR_{name}"), value));
         self

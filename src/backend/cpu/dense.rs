@@ -6,8 +6,10 @@ use super::{Buffer, Cpu, dirty, zeros};
 use crate::backend::{Activation, Addend, Dense, DenseGradients, DenseOutput, DenseUpstream, Tensor};
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
+use std::ops::Range;
 
 const CHUNK_ROWS: usize = 48;
+const SHORTEST_CHUNK: usize = 8;
 
 /// For rows `0, 1, …` of a tall matrix, the row of a shorter one that serves each.
 fn serving(short: usize, tall: usize) -> impl Iterator<Item = usize> {
@@ -15,11 +17,46 @@ fn serving(short: usize, tall: usize) -> impl Iterator<Item = usize> {
     (0..short).flat_map(move |index| std::iter::repeat_n(index, tall / short))
 }
 
+/// An addend or a factor whose rows each serve `repeat` rows of a layer's output.
+struct Repeated<'a> {
+    values: &'a [f32],
+    cols: usize,
+    repeat: usize,
+    copies: Option<Buffer>,
+}
+
+impl<'a> Repeated<'a> {
+    fn new(values: &'a [f32], rows: usize, cols: usize) -> Self {
+        let count = (values.len() / cols).max(1);
+        assert!(rows.is_multiple_of(count));
+        Self { values, cols, repeat: rows / count, copies: None }
+    }
+
+    /// As a product on `rows` takes it. Rows are copied only where several each serve a few.
+    #[inline(always)]
+    fn serving<S: Simd>(&mut self, simd: S, rows: Range<usize>) -> &[f32] {
+        let Self { values, cols, repeat, .. } = *self;
+        if values.len() <= cols {
+            return values;
+        }
+        let (first, last) = (rows.start / repeat, (rows.end - 1) / repeat);
+        if first == last || repeat == 1 {
+            return &values[first * cols..(last + 1) * cols];
+        }
+        let copies =
+            &mut self.copies.get_or_insert_with(|| Buffer::dirty(CHUNK_ROWS * cols))[..rows.len() * cols];
+        let width = cols / S::f32s::LEN;
+        for (copy, index) in vectors_mut(simd, copies).chunks_exact_mut(width).zip(rows) {
+            copy.copy_from_slice(row(vectors(simd, values), index / repeat, width));
+        }
+        copies
+    }
+}
+
 #[simd]
 pub fn forward<S: Simd>(simd: S, layer: &Dense<Cpu>, activation: Activation<Cpu>) -> DenseOutput<Cpu> {
     let (rows, inputs, cols) = (layer.input.rows, layer.input.cols, layer.matrix.cols);
     assert_eq!(inputs, layer.matrix.rows);
-    let width = cols / S::f32s::LEN;
     let matrix = layer.weights.block(layer.matrix);
     let mut value = dirty(rows, cols);
     let mut slope = matches!(activation, Activation::SiluWithSlope).then(|| dirty(rows, cols));
@@ -28,30 +65,22 @@ pub fn forward<S: Simd>(simd: S, layer: &Dense<Cpu>, activation: Activation<Cpu>
         Addend::Bias(block) => layer.weights.block(block),
         Addend::Rows(tensor) => &tensor.buffer,
     };
-    let mut addend_rows = serving((addend.len() / cols).max(1), rows);
-    let mut slope_rows =
-        serving(if let Activation::Slope(given) = activation { given.rows } else { 1 }, rows);
+    let factor: &[f32] = if let Activation::Slope(given) = activation { &given.buffer } else { &[] };
+    let (mut addend, mut factor) = (Repeated::new(addend, rows, cols), Repeated::new(factor, rows, cols));
+    // A chunk that one row serves needs no copies.
+    let chunk_rows = [factor.repeat, addend.repeat]
+        .into_iter()
+        .find(|repeat| (SHORTEST_CHUNK..=CHUNK_ROWS).contains(repeat));
+    let chunk_rows = chunk_rows.unwrap_or(CHUNK_ROWS);
 
-    for (chunk, out) in value.buffer.chunks_mut(CHUNK_ROWS * cols).enumerate() {
-        let first = chunk * CHUNK_ROWS;
-        let left = Left::new(&layer.input.buffer[first * inputs..], out.len() / cols, inputs);
-        if !addend.is_empty() {
-            for (out, index) in vectors_mut(simd, out).chunks_exact_mut(width).zip(&mut addend_rows) {
-                out.copy_from_slice(row(vectors(simd, addend), index, width));
-            }
-        }
-        product(simd, left, matrix, cols, out, if addend.is_empty() { Write::Replace } else { Write::Add });
-        match activation {
-            Activation::Identity => {}
-            Activation::Silu | Activation::SiluWithSlope => {
-                silu(simd, out, slope.as_mut().map(|slope| &mut slope.buffer[first * cols..]));
-            }
-            Activation::Slope(given) => {
-                let given = vectors(simd, &given.buffer);
-                for (out, index) in vectors_mut(simd, out).chunks_exact_mut(width).zip(&mut slope_rows) {
-                    multiply::<S>(out, row(given, index, width));
-                }
-            }
+    for (chunk, out) in value.buffer.chunks_mut(chunk_rows * cols).enumerate() {
+        let first = chunk * chunk_rows;
+        let chunk = first..rows.min(first + chunk_rows);
+        let left = Left::new(&layer.input.buffer[first * inputs..], chunk.len(), inputs);
+        let (addend, factor) = (addend.serving(simd, chunk.clone()), factor.serving(simd, chunk));
+        product(simd, left, matrix, cols, out, Write { addend, factor, accumulate: false });
+        if matches!(activation, Activation::Silu | Activation::SiluWithSlope) {
+            silu(simd, out, slope.as_mut().map(|slope| &mut slope.buffer[first * cols..]));
         }
     }
     DenseOutput { value, slope }
@@ -79,7 +108,7 @@ pub fn backward<S: Simd>(
         for first in (0..rows).step_by(2 * CHUNK_ROWS) {
             let count = (rows - first).min(2 * CHUNK_ROWS);
             let left = Left::new(&layer.input.buffer[first * inputs..], count, inputs).transposed();
-            product(simd, left, &gradient[first * cols..], cols, matrix, Write::Add);
+            product(simd, left, &gradient[first * cols..], cols, matrix, Write::ADD);
         }
         if let Addend::Bias(block) = layer.addend {
             fold_rows(simd, &mut parameters.buffer[block.range()], gradient, cols);
@@ -89,7 +118,7 @@ pub fn backward<S: Simd>(
     if upstream.wants_input {
         let out = &mut gradients.input.insert(dirty(rows, inputs)).buffer;
         let transposed = layer.weights.transposed(layer.matrix);
-        product(simd, Left::new(gradient, rows, cols), transposed, inputs, out, Write::Replace);
+        product(simd, Left::new(gradient, rows, cols), transposed, inputs, out, Write::REPLACE);
     }
     if let (Addend::Rows(addend), true) = (&layer.addend, upstream.wants_addend) {
         fold_rows(simd, &mut gradients.addend.insert(zeros(addend.rows, cols)).buffer, gradient, cols);

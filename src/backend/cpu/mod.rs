@@ -82,6 +82,12 @@ impl Tensor<Cpu> {
     }
 }
 
+impl Peak for Cpu {
+    fn saturate(&self, rounds: usize) -> f64 {
+        dispatch!(self.level, simd => product::saturate(simd, rounds))
+    }
+}
+
 impl Backend for Cpu {
     type Buffer = Buffer;
     type Sums = Vec<f64>;

@@ -1,4 +1,4 @@
-//! The matrix product behind every layer: `out (+)= left·right`.
+//! The matrix product behind every layer: `out (+)= (addend + left·right) ⊙ factor`.
 //!
 //! A register block is up to six rows by up to four vectors. Each element is one chain of fused
 //! multiply-adds in the order of the inner index, so it does not depend on the block that holds it.
@@ -6,6 +6,7 @@
 use super::vector::{lanes, splat, vectors, vectors_mut};
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
+use std::hint::black_box;
 
 const BLOCK_ROWS: usize = 6;
 
@@ -43,10 +44,67 @@ impl<'a> Left<'a> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Write {
-    Replace,
-    Add,
+/// What happens to a product while it is in registers. An addend or a factor has one row for all, or as
+/// many as the product; an empty one is left out.
+#[derive(Clone, Copy)]
+pub struct Write<'a> {
+    pub addend: &'a [f32],
+    pub factor: &'a [f32],
+    pub accumulate: bool,
+}
+
+impl Write<'_> {
+    pub const REPLACE: Self = Self { addend: &[], factor: &[], accumulate: false };
+    pub const ADD: Self = Self { accumulate: true, ..Self::REPLACE };
+}
+
+/// Rows of vectors that lie `stride` apart. Without any, `start` is null.
+#[derive(Clone, Copy)]
+struct Rows<S: Simd> {
+    start: *const S::f32s,
+    stride: usize,
+}
+
+impl<S: Simd> Rows<S> {
+    #[inline(always)]
+    fn new(simd: S, values: &[f32], rows: usize, cols: usize) -> Self {
+        match values.len() {
+            0 => Self { start: std::ptr::null(), stride: 0 },
+            len if len == cols => Self { start: vectors(simd, values).as_ptr(), stride: 0 },
+            _ => Self { start: vectors(simd, &values[..rows * cols]).as_ptr(), stride: cols / lanes::<S>() },
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn read<const V: usize>(self, row: usize, column: usize) -> [S::f32s; V] {
+        // SAFETY: the caller keeps within the rows.
+        unsafe { self.start.add(row * self.stride + column).cast::<[S::f32s; V]>().read() }
+    }
+}
+
+#[inline(always)]
+fn has_32_registers<S: Simd>() -> bool {
+    lanes::<S>() == 16 || cfg!(target_arch = "aarch64")
+}
+
+/// Multiply-adds with as many independent sums as the largest register block. Returns the operations done.
+#[simd]
+pub fn saturate<S: Simd>(simd: S, rounds: usize) -> f64 {
+    #[inline(always)]
+    fn run<S: Simd, const SUMS: usize>(simd: S, rounds: usize) -> f64 {
+        let (mut sums, half) = (black_box([splat(simd, 1.0); SUMS]), black_box(splat(simd, 0.5)));
+        for _ in 0..rounds {
+            for sum in &mut sums {
+                *sum = sum.mul_add(half, half);
+            }
+        }
+        black_box(sums.map(|sum| sum.as_slice()[0]));
+        (2 * SUMS * lanes::<S>()) as f64 * rounds as f64
+    }
+    match has_32_registers::<S>() {
+        true => run::<S, { 4 * BLOCK_ROWS }>(simd, rounds),
+        false => run::<S, { 2 * BLOCK_ROWS }>(simd, rounds),
+    }
 }
 
 /// `right` and `out` are row-major and `cols` wide.
@@ -57,14 +115,16 @@ pub fn product<S: Simd>(simd: S, left: Left, right: &[f32], cols: usize, out: &m
     let stride = cols / lanes::<S>();
     let right = vectors(simd, &right[..left.inner * cols]).as_ptr();
     let out = vectors_mut(simd, &mut out[..left.rows * cols]).as_mut_ptr();
-    // Four vectors a row need 32 registers.
-    let wide = lanes::<S>() == 16 || cfg!(target_arch = "aarch64");
+    let (addend, factor) =
+        (Rows::new(simd, write.addend, left.rows, cols), Rows::new(simd, write.factor, left.rows, cols));
+    let wide = has_32_registers::<S>();
     let mut column = 0;
     while column < stride {
         let remaining = stride - column;
         // SAFETY: the checks above cover all rows, and no panel is wider than `remaining`.
         column += unsafe {
-            let panel = Panel::<S> { left, right: right.add(column), out: out.add(column), stride, write };
+            let panel =
+                Panel::<S> { left, right, out, column, stride, addend, factor, accumulate: write.accumulate };
             match remaining {
                 4 | 7.. if wide => panel.run::<4>(simd),
                 3.. if wide => panel.run::<3>(simd),
@@ -75,13 +135,16 @@ pub fn product<S: Simd>(simd: S, left: Left, right: &[f32], cols: usize, out: &m
     }
 }
 
-/// A few vectors' width of `right` and `out`, whose rows are `stride` vectors apart.
+/// A few vectors' width from `column` on. The rows of `right` and `out` are `stride` vectors apart.
 struct Panel<'a, S: Simd> {
     left: Left<'a>,
     right: *const S::f32s,
     out: *mut S::f32s,
+    column: usize,
     stride: usize,
-    write: Write,
+    addend: Rows<S>,
+    factor: Rows<S>,
+    accumulate: bool,
 }
 
 impl<S: Simd> Panel<'_, S> {
@@ -96,9 +159,9 @@ impl<S: Simd> Panel<'_, S> {
                     1 => self.block::<1, V>(simd, first),
                     2 => self.block::<2, V>(simd, first),
                     3 => self.block::<3, V>(simd, first),
-                    // Seven or eight rows go as two blocks that each fill the pipelines.
+                    // Seven to nine rows go as two blocks that each fill the pipelines.
                     4 | 7 | 8 => self.block::<4, V>(simd, first),
-                    5 => self.block::<5, V>(simd, first),
+                    5 | 9 => self.block::<5, V>(simd, first),
                     _ => self.block::<BLOCK_ROWS, V>(simd, first),
                 }
             };
@@ -109,17 +172,17 @@ impl<S: Simd> Panel<'_, S> {
     /// Computes `R` rows from `first` on, and returns `R`.
     #[inline(always)]
     unsafe fn block<const R: usize, const V: usize>(&self, simd: S, first: usize) -> usize {
-        // SAFETY: the callers keep the block within the three matrices.
+        // SAFETY: the callers keep the block within the matrices.
         unsafe {
-            let out = self.out.add(first * self.stride);
+            let out = self.out.add(first * self.stride + self.column);
             let mut sums = [[splat(simd, 0.0); V]; R];
-            if self.write == Write::Add {
+            if !self.addend.start.is_null() {
                 for (r, sums) in sums.iter_mut().enumerate() {
-                    *sums = out.add(r * self.stride).cast::<[S::f32s; V]>().read();
+                    *sums = self.addend.read(first + r, self.column);
                 }
             }
             let mut left = self.left.values.as_ptr().add(first * self.left.row_stride);
-            let mut right = self.right;
+            let mut right = self.right.add(self.column);
             for _ in 0..self.left.inner {
                 let factors = right.cast::<[S::f32s; V]>().read();
                 for (r, sums) in sums.iter_mut().enumerate() {
@@ -130,6 +193,21 @@ impl<S: Simd> Panel<'_, S> {
                 }
                 left = left.wrapping_add(self.left.inner_stride);
                 right = right.wrapping_add(self.stride);
+            }
+            if !self.factor.start.is_null() {
+                for (r, sums) in sums.iter_mut().enumerate() {
+                    let factors = self.factor.read::<V>(first + r, self.column);
+                    for v in 0..V {
+                        sums[v] *= factors[v];
+                    }
+                }
+            }
+            if self.accumulate {
+                for (r, sums) in sums.iter_mut().enumerate() {
+                    for (v, sum) in sums.iter_mut().enumerate() {
+                        *sum += *out.add(r * self.stride + v);
+                    }
+                }
             }
             for (r, sums) in sums.iter().enumerate() {
                 out.add(r * self.stride).cast::<[S::f32s; V]>().write(*sums);

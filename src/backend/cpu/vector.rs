@@ -1,6 +1,7 @@
 //! Rows of native SIMD vectors, and the elementary functions on them.
 
 use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
 
 /// Numbers in one vector.
 #[inline(always)]
@@ -68,40 +69,56 @@ pub fn multiply<S: Simd>(out: &mut [S::f32s], x: &[S::f32s]) {
     }
 }
 
-/// `2^x` to 2·10⁻⁷. Holding `|x|` below 40 keeps later products clear of slow subnormal numbers.
+/// `e^(rate·x)` as a numerator and a denominator, to 5·10⁻⁷. Holding the result within `2^±40` keeps later
+/// products clear of slow subnormal numbers.
 #[inline(always)]
-pub fn exp2<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+fn exponential_ratio<S: Simd>(simd: S, rate: f32, x: S::f32s) -> [S::f32s; 2] {
     // Adding 1.5·2²³ leaves the nearest integer in the low bits.
     const ROUNDER: f32 = 12_582_912.0;
-    // Minimax fit of (2^f − 1)/f on [−½, ½], highest power first.
-    #[expect(clippy::approx_constant, reason = "the fit ends close to ln 2, but not on it")]
-    const FIT: [f32; 5] = [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_147];
-    let x = x.max(-40.0).min(40.0);
-    let rounded = x + ROUNDER;
-    let fraction = x - (rounded - ROUNDER);
-    let mut power = splat(simd, FIT[0]);
-    for coefficient in [FIT[1], FIT[2], FIT[3], FIT[4], 1.0] {
-        power = power.mul_add(fraction, coefficient);
-    }
-    S::f32s::from_bits(power.to_bits() + (rounded.to_bits() << 23))
+    // Minimax fit of 2^f ≈ (even + f)/(even − f) on [−½, ½], with even = FIT[0] + FIT[1]·f².
+    const FIT: [f32; 2] = [2.885_408_2, 0.115_236_03];
+    let rate = rate * std::f32::consts::LOG2_E;
+    let x = x.max(-40.0 / rate.abs()).min(40.0 / rate.abs());
+    let rounded = x.mul_add(splat(simd, rate), ROUNDER);
+    let fraction = x.mul_sub(rate, rounded - ROUNDER);
+    let even = (fraction * fraction).mul_add(FIT[1], FIT[0]);
+    [S::f32s::from_bits((even + fraction).to_bits() + (rounded.to_bits() << 23)), even - fraction]
+}
+
+/// `e^(rate·x)`.
+#[inline(always)]
+pub fn exponential<S: Simd>(simd: S, rate: f32, x: S::f32s) -> S::f32s {
+    let [numerator, denominator] = exponential_ratio(simd, rate, x);
+    numerator / denominator
+}
+
+#[inline(always)]
+fn sigmoid<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    let [numerator, denominator] = exponential_ratio(simd, -1.0, x);
+    denominator / (numerator + denominator)
 }
 
 /// Applies SiLU in place, and writes its derivative to `slopes` if given.
-#[inline(always)]
+#[simd]
 pub fn silu<S: Simd>(simd: S, values: &mut [f32], slopes: Option<&mut [f32]>) {
-    let one = splat(simd, 1.0);
     let values = vectors_mut(simd, values);
     match slopes {
         None => {
-            for x in values {
-                *x *= one / (exp2(simd, *x * -std::f32::consts::LOG2_E) + one);
+            let (groups, rest) = values.as_chunks_mut::<4>();
+            for group in groups {
+                let [a, b, c, d] = *group;
+                *group =
+                    [a * sigmoid(simd, a), b * sigmoid(simd, b), c * sigmoid(simd, c), d * sigmoid(simd, d)];
+            }
+            for x in rest {
+                *x *= sigmoid(simd, *x);
             }
         }
         Some(slopes) => {
             for (x, slope) in values.iter_mut().zip(vectors_mut(simd, slopes)) {
-                let sigmoid = one / (exp2(simd, *x * -std::f32::consts::LOG2_E) + one);
+                let sigmoid = sigmoid(simd, *x);
                 *x *= sigmoid;
-                *slope = x.mul_add(one - sigmoid, sigmoid);
+                *slope = x.mul_add(splat(simd, 1.0) - sigmoid, sigmoid);
             }
         }
     }

@@ -1,10 +1,11 @@
 //! The optimiser's step: kernels/adam.cu.
 
-use super::queue::{Address, Buffer, Grid, THREADS};
+use super::buffer::Buffer;
+use super::launch::{Address, Grid, THREADS};
 use super::{Cuda, int};
 use crate::backend::{AdamState, AdamStep, Tensor};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 #[repr(C)]
 struct Adam {
     gradient: Address,

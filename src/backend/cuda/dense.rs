@@ -1,7 +1,7 @@
 //! Dense layers: kernels/dense.cu and kernels/dense_backward.cu.
 
+use super::launch::{Address, Grid, WARP};
 use super::partials::Partials;
-use super::queue::{Address, Grid, WARP};
 use super::weights::{FRAGMENT, Matrix};
 use super::{Cuda, int, or_null};
 use crate::backend::{
@@ -15,7 +15,7 @@ const PARAMETER_PATCH: [usize; 2] = [32, 32];
 const MULTIPROCESSOR_WARPS: usize = 16;
 const THINNEST_SLICE: usize = 64;
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 #[repr(C)]
 struct RepeatedRows {
     values: Address,
@@ -34,6 +34,7 @@ fn repeat(tensor: &Tensor<Cuda>, rows: usize) -> i32 {
     int(rows / tensor.rows.max(1))
 }
 
+#[derive(PartialEq)]
 #[repr(C)]
 struct Product {
     input: Address,
@@ -47,7 +48,7 @@ struct Product {
     silu: i32,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 #[repr(C)]
 struct Delta {
     gradient: Address,
@@ -56,6 +57,7 @@ struct Delta {
     outputs: i32,
 }
 
+#[derive(PartialEq)]
 #[repr(C)]
 struct Parameters {
     delta: Delta,
@@ -66,6 +68,7 @@ struct Parameters {
     slice_rows: i32,
 }
 
+#[derive(PartialEq)]
 #[repr(C)]
 struct AddendGradient {
     delta: Delta,

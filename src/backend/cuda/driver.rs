@@ -22,7 +22,7 @@ const PRODUCT_KERNELS: [&str; 6] = [
     "edges_tangents",
     "edges_tangents_cheap",
 ];
-const OTHER_KERNELS: [&str; 14] = [
+const OTHER_KERNELS: [&str; 16] = [
     "adam_norm",
     "adam_step",
     "add_log_det",
@@ -32,10 +32,12 @@ const OTHER_KERNELS: [&str; 14] = [
     "addend_gradient",
     "centre",
     "combine",
+    "copy",
     "gather",
     "loss",
     "normal",
     "pack",
+    "saturate",
     "tangent_basis",
 ];
 
@@ -70,11 +72,21 @@ pub struct Limits {
 }
 
 /// A GPU with the kernels loaded.
+#[derive(Clone)]
 pub struct Device {
     pub stream: Arc<CudaStream>,
     pub kernels: HashMap<KernelName, CudaFunction>,
     pub limits: Limits,
     pub description: String,
+}
+
+impl Device {
+    pub fn with_new_stream(&self) -> Result<Self> {
+        let stream = self.stream.context().new_stream().map_err(|error| {
+            Error::Device(format!("cannot open a second stream on {}: {}", self.description, describe(error)))
+        })?;
+        Ok(Self { stream, ..self.clone() })
+    }
 }
 
 /// The driver's words for an error. cudarc's own panic when the driver cannot supply them.

@@ -1,11 +1,11 @@
 //! The edge pass and its derivatives: kernels/edges_*.cu.
 
-use super::driver::KernelName;
+use super::buffer::Buffer;
 use super::edge_plan::{Kernel, Plan, Shape};
+use super::launch::{Address, Arguments, Grid};
 use super::partials::Partials;
-use super::queue::{Address, Buffer, Grid};
 use super::weights::Matrix;
-use super::{Cuda, int, or_null};
+use super::{Cuda, int, or_null, tiling};
 use crate::Space;
 use crate::backend::{self, EdgeBlocks, EdgeGradients, EdgeOutput, EdgePass, EdgeTangents, EdgeUpstream};
 use crate::backend::{FEATURES, Tensor};
@@ -32,6 +32,7 @@ impl Graph {
 }
 
 /// `EdgePass` in kernels/edge_tile.cuh.
+#[derive(Clone, Copy, Default, PartialEq)]
 #[repr(C)]
 struct Pass {
     edge_classes: Address,
@@ -59,6 +60,7 @@ struct Pass {
     vector_stride: i32,
 }
 
+#[derive(PartialEq)]
 #[repr(C)]
 struct Forward {
     pass: Pass,
@@ -66,6 +68,7 @@ struct Forward {
     messages: Address,
 }
 
+#[derive(PartialEq)]
 #[repr(C)]
 struct Tangents {
     pass: Pass,
@@ -77,6 +80,7 @@ struct Tangents {
     count: i32,
 }
 
+#[derive(PartialEq)]
 #[repr(C)]
 struct Backward {
     pass: Pass,
@@ -107,8 +111,8 @@ impl Sizes {
     }
 }
 
-/// Checks the shapes of `pass`, and plans a launch of `kernel` on it.
-fn prepare(cuda: &Cuda, pass: &EdgePass<Cuda>, kernel: Kernel) -> (KernelName, Grid, Pass) {
+/// Checks the shapes of `pass`. Returns what a plan for `kernel` depends on, and the launch that a plan gives.
+fn prepare(cuda: &Cuda, pass: &EdgePass<Cuda>, kernel: Kernel) -> (Shape, impl Fn(Plan) -> (Grid, Pass)) {
     let Sizes { samples, coordinates, nodes, width } = Sizes::of(pass);
     let EdgeBlocks { features, classes, hidden, bias, heads } = pass.blocks;
     let (space, attention) = (pass.graph.space, pass.blocks.attention());
@@ -123,8 +127,6 @@ fn prepare(cuda: &Cuda, pass: &EdgePass<Cuda>, kernel: Kernel) -> (KernelName, G
     let matrices = [features, hidden, features_transposed, hidden_transposed];
     let matrix_bytes = matrices.map(Matrix::bytes);
     let shape = Shape { kernel, space, width, messages: pass.messages, attention, matrix_bytes };
-    let plan = Plan::new(cuda.limits(), shape);
-    let (grid, block_nodes) = plan.grid(cuda.limits(), samples);
     let (clock, clock_stride) = pass.clock.broadcast(samples, 3);
     let arguments = Pass {
         edge_classes: pass.graph.edge_classes.address(),
@@ -145,13 +147,36 @@ fn prepare(cuda: &Cuda, pass: &EdgePass<Cuda>, kernel: Kernel) -> (KernelName, G
         class_count: int(classes.rows),
         attention: attention.into(),
 
-        block_nodes: int(block_nodes),
-        tile_nodes: int(plan.tile_nodes),
-        tile_senders: int(plan.tile_senders),
-        resident: int(plan.resident),
         vector_stride: int(shape.vector_stride()),
+        ..Pass::default()
     };
-    (pass.weights.kernel(kernel.name()), grid, arguments)
+    let planned = move |plan: Plan| {
+        let (grid, block_nodes) = plan.grid(cuda.limits(), samples);
+        let [block_nodes, tile_nodes, tile_senders, resident] =
+            [block_nodes, plan.tile_nodes, plan.tile_senders, plan.resident].map(int);
+        (grid, Pass { block_nodes, tile_nodes, tile_senders, resident, ..arguments })
+    };
+    (shape, planned)
+}
+
+/// Launches a kernel that may run any number of times, with the plan that the device's tiling chooses.
+///
+/// # Safety
+///
+/// `arguments` adds to a pass the other addresses that `kernel` takes.
+unsafe fn launch<T: Arguments>(
+    cuda: &Cuda,
+    pass: &EdgePass<Cuda>,
+    kernel: Kernel,
+    arguments: impl Fn(Pass) -> T,
+) {
+    let ((shape, planned), name) = (prepare(cuda, pass, kernel), pass.weights.kernel(kernel.name()));
+    let launch = |plan| {
+        let (grid, pass) = planned(plan);
+        // SAFETY: `prepare` checked the inputs and planned the grid.
+        unsafe { cuda.queue.launch(name, grid, arguments(pass)) };
+    };
+    launch(tiling::choose(cuda, name, shape, pass.frames.rows, launch));
 }
 
 /// Room for the outputs, or for `count` tangents of them, and its two addresses.
@@ -165,9 +190,8 @@ fn output(cuda: &Cuda, pass: &EdgePass<Cuda>, count: usize) -> (EdgeOutput<Cuda>
 
 pub fn forward(cuda: &Cuda, pass: &EdgePass<Cuda>) -> EdgeOutput<Cuda> {
     let (output, [update, messages]) = output(cuda, pass, 1);
-    let (name, grid, pass) = prepare(cuda, pass, Kernel::Forward);
-    // SAFETY: `prepare` checked the inputs and planned the grid.
-    unsafe { cuda.queue.launch(name, grid, Forward { pass, update, messages }) };
+    // SAFETY: `output` sized both.
+    unsafe { launch(cuda, pass, Kernel::Forward, |pass| Forward { pass, update, messages }) };
     output
 }
 
@@ -177,8 +201,7 @@ pub fn tangents(cuda: &Cuda, pass: &EdgePass<Cuda>, given: EdgeTangents<Cuda>) -
     let first_layer = pass.update.is_none() && given.update.is_none() && given.projections.is_none();
     let kernel = Kernel::Tangents { count, products: pass.messages && !first_layer };
     let (output, [new_update, messages]) = output(cuda, pass, count);
-    let (name, grid, pass) = prepare(cuda, pass, kernel);
-    let arguments = Tangents {
+    let arguments = |pass| Tangents {
         pass,
         frames: given.frames.shaped(samples, coordinates * count),
         update: or_null(given.update, samples, coordinates * count),
@@ -187,8 +210,8 @@ pub fn tangents(cuda: &Cuda, pass: &EdgePass<Cuda>, given: EdgeTangents<Cuda>) -
         messages,
         count: int(count),
     };
-    // SAFETY: as in `forward`, and all tangents have `count` times the size of what they belong to.
-    unsafe { cuda.queue.launch(name, grid, arguments) };
+    // SAFETY: all tangents have `count` times the size of what they belong to.
+    unsafe { launch(cuda, pass, kernel, arguments) };
     output
 }
 
@@ -205,7 +228,10 @@ pub fn backward(
         projections: cuda.dirty(nodes, 2 * width),
     };
     let weights = pass.blocks.features.offset..pass.blocks.heads.range().end;
-    let (name, grid, pass) = prepare(cuda, pass, Kernel::Backward);
+    let (shape, planned) = prepare(cuda, pass, Kernel::Backward);
+    // The plan orders the sums of the weights' gradients, so it may not depend on timings.
+    let (name, (grid, pass)) =
+        (pass.weights.kernel(shape.kernel.name()), planned(Plan::new(cuda.limits(), shape)));
     let partials = parameters.is_some().then(|| Partials::new(cuda, grid.blocks, [weights, 0..0]));
     let arguments = Backward {
         pass,
@@ -216,7 +242,7 @@ pub fn backward(
         projections: gradients.projections.buffer.address(),
         partials: partials.as_ref().map(Partials::address).unwrap_or_default(),
     };
-    // SAFETY: as in `forward`, and each block has a partial as long as the layer's adjacent weights.
+    // SAFETY: `prepare` checked the inputs, and each block has a partial as long as the layer's adjacent weights.
     unsafe { cuda.queue.launch(name, grid, arguments) };
     if let Some((partials, parameters)) = partials.zip(parameters) {
         partials.add_to(cuda, parameters);

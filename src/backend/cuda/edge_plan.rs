@@ -1,9 +1,10 @@
 //! Sizes the edge kernels' blocks and tiles to a device. kernels/edge_tile.cuh says what they mean.
 
 use super::driver::Limits;
-use super::queue::{Grid, THREADS, WARP};
+use super::launch::{Grid, THREADS, WARP};
 use super::weights::FRAGMENT;
 use crate::Space;
+use std::ops::RangeInclusive;
 
 /// The size of `Edge` in kernels/edge_tile.cuh.
 const EDGE_BYTES: usize = 176;
@@ -17,7 +18,7 @@ const WARP_BUNDLES: usize = 8;
 const SMALL_TILE: usize = 24;
 const LARGEST_TILE: usize = 128;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kernel {
     Forward,
     Backward,
@@ -29,7 +30,7 @@ pub enum Kernel {
 }
 
 /// All that a plan depends on. The number of samples is not part of it, so that no sample's bits depend on it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub kernel: Kernel,
     pub space: Space,
@@ -40,7 +41,7 @@ pub struct Shape {
     pub matrix_bytes: [usize; 4],
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Plan {
     pub tile_nodes: usize,
     pub tile_senders: usize,
@@ -122,20 +123,45 @@ impl Plan {
     pub fn new(limits: Limits, shape: Shape) -> Self {
         let busy = shape.kernel.busy_matrices();
         let fit = |blocks: usize, resident: usize, fewest_edges: usize| {
-            let room =
-                (limits.multiprocessor_shared / blocks - limits.reserved_shared).min(limits.block_shared);
-            let threads = shape.kernel.threads(blocks);
-            let wanted = shape.wanted_edges(threads);
-            let edges = (fewest_edges.min(wanted)..=wanted)
-                .rfind(|&edges| shape.shared_bytes(resident, edges) <= room)?;
-            let tile_senders = shape.senders().div_ceil(shape.senders().div_ceil(edges));
-            let tile_nodes = (edges / shape.senders()).max(1);
-            Some(Self { tile_nodes, tile_senders, resident, threads, multiprocessor_blocks: blocks, shape })
+            let wanted = shape.wanted_edges(shape.kernel.threads(blocks));
+            Self::largest(limits, shape, [blocks, resident], fewest_edges.min(wanted)..=wanted)
         };
         fit(2, busy, 2 * SMALL_TILE)
             .or_else(|| (1..=busy).rev().find_map(|resident| fit(1, resident, SMALL_TILE)))
             .or_else(|| fit(1, 0, 1))
             .expect("one edge of the widest network fits any supported GPU")
+    }
+
+    /// The largest tile among `edges` that leaves room for so many blocks and resident matrices.
+    fn largest(
+        limits: Limits,
+        shape: Shape,
+        [blocks, resident]: [usize; 2],
+        mut edges: RangeInclusive<usize>,
+    ) -> Option<Self> {
+        let room = (limits.multiprocessor_shared / blocks - limits.reserved_shared).min(limits.block_shared);
+        let edges = edges.rfind(|&edges| shape.shared_bytes(resident, edges) <= room)?;
+        let tile_senders = shape.senders().div_ceil(shape.senders().div_ceil(edges));
+        let (tile_nodes, threads) = ((edges / shape.senders()).max(1), shape.kernel.threads(blocks));
+        Some(Self { tile_nodes, tile_senders, resident, threads, multiprocessor_blocks: blocks, shape })
+    }
+
+    /// [`Self::new`]'s plan, and then others that split a node's senders as it does. Apart from the weights'
+    /// gradients, they all give the same bits.
+    pub fn candidates(limits: Limits, shape: Shape) -> Vec<Self> {
+        let mut plans = vec![Self::new(limits, shape)];
+        for (blocks, resident) in [2, 1].into_iter().flat_map(|blocks| [(blocks, 2), (blocks, 1)]) {
+            let wanted = shape.wanted_edges(shape.kernel.threads(blocks));
+            // Streaming the hidden matrix is worth a try only where it takes the room of many edges.
+            let tried = resident == 2 || shape.matrix_bytes[1] > limits.block_shared / 8;
+            for most in [wanted.div_ceil(2), wanted, 2 * wanted].into_iter().filter(|_| tried) {
+                let plan = Self::largest(limits, shape, [blocks, resident], 1..=most);
+                plans.extend(
+                    plan.filter(|plan| plan.tile_senders == plans[0].tile_senders && !plans.contains(plan)),
+                );
+            }
+        }
+        plans
     }
 
     /// The launch for `samples`, and the nodes that each block owns.
@@ -191,8 +217,8 @@ mod tests {
         let widths = || (WIDTH_STEP..=MAX_WIDTH).step_by(WIDTH_STEP);
         let sizes = (2..=MAX_ATOMS).flat_map(|atoms| widths().map(move |width| (atoms, width)));
         for shape in sizes.flat_map(|(atoms, width)| shapes(atoms, width)) {
-            for limits in [99, 163, 227].map(device) {
-                let plan = Plan::new(limits, shape);
+            let plans = |limits| Plan::candidates(limits, shape).into_iter().map(move |plan| (limits, plan));
+            for (limits, plan) in [99, 163, 227].map(device).into_iter().flat_map(plans) {
                 let (grid, block_nodes) = plan.grid(limits, 37);
                 let occupied = plan.multiprocessor_blocks * (grid.shared_bytes + limits.reserved_shared);
                 assert!(occupied <= limits.multiprocessor_shared, "{plan:?}");

@@ -1,6 +1,7 @@
 //! Tangent bases and log-determinants: kernels/tangent_basis.cu and kernels/add_log_det.cu.
 
-use super::queue::{Address, Buffer, Grid, WARP};
+use super::buffer::Buffer;
+use super::launch::{Address, Grid, WARP};
 use super::{Cuda, int};
 use crate::Space;
 use crate::backend::{Basis, COLLINEAR, LinearisedMap, Tensor};
@@ -8,6 +9,7 @@ use crate::backend::{Basis, COLLINEAR, LinearisedMap, Tensor};
 /// The most blocks that any supported multiprocessor holds.
 const MULTIPROCESSOR_BLOCKS: usize = 32;
 
+#[derive(PartialEq)]
 #[repr(C)]
 struct Symmetries {
     atoms: i32,
@@ -25,6 +27,7 @@ impl Symmetries {
     }
 }
 
+#[derive(PartialEq)]
 #[repr(C)]
 struct TangentBasis {
     frames: Address,
@@ -32,6 +35,7 @@ struct TangentBasis {
     symmetries: Symmetries,
 }
 
+#[derive(PartialEq)]
 #[repr(C)]
 struct AddLogDet {
     sums: Address,

@@ -3,19 +3,28 @@
 //! Each kernel takes one structure, which a `#[repr(C)]` twin here mirrors field by field.
 
 mod adam;
+mod buffer;
 mod dense;
 mod driver;
 mod edge;
 mod edge_plan;
 mod jacobian;
+mod launch;
 mod partials;
 mod queue;
+mod replay;
 mod rows;
+mod saturate;
+mod tiling;
 mod weights;
 
+pub use tiling::Tiling;
+
 use super::*;
+use buffer::Buffer;
 use driver::Limits;
-use queue::{Address, Buffer, Queue};
+use launch::Address;
+use queue::Queue;
 use std::sync::{Arc, Mutex};
 
 /// The kernels count a tensor's rows and columns in 32 bits, with room to round up, and elements in 64.
@@ -28,8 +37,11 @@ const LAYER_VECTORS: usize = 12;
 
 /// One GPU, with one stream of work.
 pub struct Cuda {
-    queue: Arc<Queue>,
+    queue: Queue,
     packings: Mutex<Vec<Arc<weights::Packing>>>,
+    pub tiling: Tiling,
+    /// Shared with this GPU's other streams.
+    fastest: Arc<tiling::Fastest>,
 }
 
 impl Cuda {
@@ -41,7 +53,8 @@ impl Cuda {
 
     /// Opens a GPU, counting from 0, and loads the kernels onto it.
     pub fn open(ordinal: usize) -> Result<Self> {
-        Ok(Self { queue: Queue::new(driver::open(ordinal)?), packings: Mutex::default() })
+        let queue = Queue::new(driver::open(ordinal)?);
+        Ok(Self { queue, packings: Mutex::default(), tiling: Tiling::Measured, fastest: Arc::default() })
     }
 
     /// The architectures that this build has kernels for, in words, or `None` in a CPU-only build.
@@ -99,6 +112,7 @@ impl Backend for Cuda {
     type Saved = ();
 
     const SINGLE_CORE: bool = false;
+    const ROUNDS: bool = true;
 
     fn name(&self) -> String {
         self.queue.name()
@@ -144,6 +158,15 @@ impl Backend for Cuda {
 
     fn finish(&self) -> Result<()> {
         self.queue.finish()
+    }
+
+    fn submit(&self) {
+        self.queue.submit();
+    }
+
+    fn sibling(&self) -> Result<Option<Self>> {
+        let (queue, fastest) = (Queue::new(self.queue.device.with_new_stream()?), self.fastest.clone());
+        Ok(Some(Self { queue, packings: Mutex::default(), tiling: self.tiling, fastest }))
     }
 
     fn pack(&self, parameters: &Tensor<Self>, blocks: &[Block], precision: Precision) -> Self::Weights {

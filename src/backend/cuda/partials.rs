@@ -1,10 +1,12 @@
 //! Sums of parameter gradients in a fixed order, without atomics: kernels/add_partials.cu.
 
-use super::queue::{Address, Buffer, Grid, WARP};
+use super::buffer::Buffer;
+use super::launch::{Address, Grid, WARP};
 use super::{Cuda, int};
 use crate::backend::Tensor;
 use std::ops::Range;
 
+#[derive(PartialEq)]
 #[repr(C)]
 struct AddPartials {
     partials: Address,

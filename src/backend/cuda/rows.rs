@@ -1,6 +1,7 @@
 //! The operations that treat each row by itself. Each has a file of its name in kernels/.
 
-use super::queue::{Address, Buffer, Grid};
+use super::buffer::Buffer;
+use super::launch::{Address, Grid};
 use super::{Cuda, int, or_null};
 use crate::Space;
 use crate::backend::{self, Distance, Noise, Quadratic, Tensor};
@@ -10,7 +11,7 @@ const COMBINE_TERMS: usize = 4;
 
 type Term<'a> = (backend::Scale<'a, Cuda>, &'a Tensor<Cuda>);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 #[repr(C)]
 struct Scale {
     column: Address,
@@ -31,6 +32,7 @@ impl Scale {
 }
 
 pub fn gather(cuda: &Cuda, table: &Tensor<Cuda>, rows: &[u32]) -> Tensor<Cuda> {
+    #[derive(PartialEq)]
     #[repr(C)]
     struct Gather {
         table: Address,
@@ -55,7 +57,7 @@ pub fn gather(cuda: &Cuda, table: &Tensor<Cuda>, rows: &[u32]) -> Tensor<Cuda> {
 }
 
 pub fn combine(cuda: &Cuda, rows: usize, terms: &[Term]) -> Tensor<Cuda> {
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy, Default, PartialEq)]
     #[repr(C)]
     struct CombineTerm {
         scale: Scale,
@@ -63,6 +65,7 @@ pub fn combine(cuda: &Cuda, rows: usize, terms: &[Term]) -> Tensor<Cuda> {
         stride: i32,
     }
 
+    #[derive(PartialEq)]
     #[repr(C)]
     struct Combine {
         output: Address,
@@ -95,6 +98,7 @@ pub fn combine(cuda: &Cuda, rows: usize, terms: &[Term]) -> Tensor<Cuda> {
 }
 
 pub fn centre(cuda: &Cuda, tensor: &Tensor<Cuda>, atoms: usize) -> Tensor<Cuda> {
+    #[derive(PartialEq)]
     #[repr(C)]
     struct Centre {
         input: Address,
@@ -119,6 +123,7 @@ pub fn centre(cuda: &Cuda, tensor: &Tensor<Cuda>, atoms: usize) -> Tensor<Cuda> 
 }
 
 pub fn normal(cuda: &Cuda, noise: Noise, rows: usize, space: Space) -> Tensor<Cuda> {
+    #[derive(PartialEq)]
     #[repr(C)]
     struct Normal {
         output: Address,
@@ -148,6 +153,7 @@ pub fn add_quadratic(
     b: Option<&Tensor<Cuda>>,
     form: Quadratic,
 ) {
+    #[derive(PartialEq)]
     #[repr(C)]
     struct AddQuadratic {
         sums: Address,
@@ -173,6 +179,7 @@ pub fn add_quadratic(
 }
 
 pub fn loss(cuda: &Cuda, total: &mut Buffer<f64>, loss: backend::Loss<Cuda>) -> Tensor<Cuda> {
+    #[derive(PartialEq)]
     #[repr(C)]
     struct Loss {
         estimate: Address,
@@ -186,6 +193,7 @@ pub fn loss(cuda: &Cuda, total: &mut Buffer<f64>, loss: backend::Loss<Cuda>) -> 
         c: f32,
     }
 
+    #[derive(PartialEq)]
     #[repr(C)]
     struct AddTotal {
         terms: Address,

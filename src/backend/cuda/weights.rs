@@ -1,7 +1,8 @@
 //! A network's parameters in the order in which the tensor cores take them: kernels/pack.cu.
 
+use super::buffer::Buffer;
 use super::driver::KernelName;
-use super::queue::{Address, Buffer, Grid, WARP};
+use super::launch::{Address, Grid, WARP};
 use super::{Cuda, int};
 use crate::backend::{Block, Precision, Tensor, WIDTH_STEP};
 use bytemuck::{Pod, Zeroable};
@@ -12,7 +13,7 @@ pub const FRAGMENT: usize = WIDTH_STEP;
 const FRAGMENT_SIZE: usize = FRAGMENT * FRAGMENT;
 
 /// A right operand, as in kernels/product.cuh.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, PartialEq)]
 #[repr(C)]
 pub struct Matrix {
     fragments: Address,
@@ -36,6 +37,7 @@ struct PackFragment {
     transposed: i32,
 }
 
+#[derive(PartialEq)]
 #[repr(C)]
 struct Pack {
     fragments: Address,

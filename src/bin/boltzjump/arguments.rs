@@ -1,6 +1,6 @@
 //! The command line's grammar.
 
-use boltzjump::backend::DeviceChoice;
+use boltzjump::backend::{DeviceChoice, Precision};
 use boltzjump::job::Tuning;
 use boltzjump::sample::Method;
 use clap::{Args, Parser, Subcommand};
@@ -68,6 +68,9 @@ pub enum DeviceCommand {
         out: Option<PathBuf>,
         #[command(flatten)]
         sampler: SamplerChoice,
+        /// Of a GPU's matrix products [default: fast, unless that would harm this model's weights]
+        #[arg(long, value_enum)]
+        precision: Option<Precision>,
         #[command(flatten)]
         device: DeviceOption,
     },

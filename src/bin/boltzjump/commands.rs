@@ -53,11 +53,16 @@ fn on_device(backend: &impl Backend, command: DeviceCommand) -> Result<Outcome> 
     };
     match command {
         DeviceCommand::Sample {
-            model, samples, out, sampler: SamplerChoice { method, steps, seed }, ..
+            model,
+            samples,
+            out,
+            precision,
+            sampler: SamplerChoice { method, steps, seed },
+            ..
         } => {
             let model = job::open_model(&model)?;
             let out = out.unwrap_or_else(|| free_folder(&model.system.name));
-            let summary = job.sample(&model, Sampling { method, steps, samples, seed }, &out)?;
+            let summary = job.sample(&model, Sampling { method, steps, precision, samples, seed }, &out)?;
             Ok(Outcome::new(report::sample(&summary, &out), summary.certified))
         }
         DeviceCommand::Fit { system, out, sources, minutes, seed, .. } => {

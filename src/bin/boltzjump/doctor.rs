@@ -2,7 +2,7 @@
 
 use crate::Outcome;
 use boltzjump::backend::check::{self, Case};
-use boltzjump::backend::{Backend, DeviceChoice, Precision, cpu::Cpu, cuda::Cuda};
+use boltzjump::backend::{Backend, DeviceChoice, Peak, Precision, cpu::Cpu, cuda::Cuda};
 use boltzjump::{Result, Space};
 use std::process::ExitCode;
 
@@ -17,7 +17,12 @@ pub fn run(device: DeviceChoice, samples: usize) -> Result<Outcome> {
     let (cpu, mut healthy) = (Cpu::default(), true);
     let mut lines = vec![
         format!("boltzjump {}", env!("CARGO_PKG_VERSION")),
-        format!("cpu: {}, {} threads", cpu.description(), rayon::current_num_threads()),
+        format!(
+            "cpu: {}, {} threads, {:.0} GFLOP/s at peak",
+            cpu.description(),
+            rayon::current_num_threads(),
+            1e-9 * cpu.peak()?
+        ),
         Cuda::built_for().map_or("CUDA kernels: none, because this build found no nvcc".into(), |targets| {
             format!("CUDA kernels: {targets}")
         }),
@@ -36,7 +41,12 @@ pub fn run(device: DeviceChoice, samples: usize) -> Result<Outcome> {
     }
     for ordinal in ordinals {
         let cuda = Cuda::open(ordinal)?;
-        lines.push(format!("\n{}: {}", cuda.name(), cuda.description()));
+        lines.push(format!(
+            "\n{}: {}, {:.0} TFLOP/s at peak in tf32",
+            cuda.name(),
+            cuda.description(),
+            1e-12 * cuda.peak()?
+        ));
         lines.push(format!("{heading}{:>12}{:>12}{:>16}", "GPU, µs", "error", "full precision"));
         let (fast, full) =
             (timed(&cuda, case)?, check::run(&cuda, Case { precision: Precision::Full, ..case })?);

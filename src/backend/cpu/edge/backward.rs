@@ -67,8 +67,8 @@ pub fn backward<S: Simd>(
         }
         multiply::<S>(vectors_mut(simd, at_message), vectors(simd, &saved.message_slope[place.clone()]));
         let left = Left::new(at_message, chunk.len(), cols);
-        product(simd, left, weights.transposed(blocks.hidden), cols, at_hidden, Write::Replace);
-        multiply::<S>(vectors_mut(simd, at_hidden), vectors(simd, &saved.hidden_slope[place.clone()]));
+        let sloped = Write { factor: &saved.hidden_slope[place.clone()], ..Write::REPLACE };
+        product(simd, left, weights.transposed(blocks.hidden), cols, at_hidden, sloped);
         let hidden_rows = vectors(simd, at_hidden).chunks_exact(width);
 
         let out = vectors_mut(simd, &mut at_projections.buffer);
@@ -86,14 +86,14 @@ pub fn backward<S: Simd>(
                 &saved.message[place.clone()],
                 cols,
                 &mut out[blocks.heads.range()],
-                Write::Add,
+                Write::ADD,
             );
             fold_rows(simd, &mut out[blocks.bias.range()], at_message, cols);
             let left = Left::new(&saved.hidden[place], chunk.len(), cols).transposed();
-            product(simd, left, at_message, cols, &mut out[blocks.hidden.range()], Write::Add);
+            product(simd, left, at_message, cols, &mut out[blocks.hidden.range()], Write::ADD);
             let left =
                 geometry.matrix(Feature(Positions::Moved, 0), 2 * FEATURES, chunk.clone()).transposed();
-            product(simd, left, at_hidden, cols, &mut out[blocks.features.range()], Write::Add);
+            product(simd, left, at_hidden, cols, &mut out[blocks.features.range()], Write::ADD);
             let classes = vectors_mut(simd, &mut out[blocks.classes.range()]);
             for (edge, gradient) in edges[chunk.clone()].iter().zip(hidden_rows.clone()) {
                 add_scaled::<S>(row_mut(classes, edge.class as usize, width), 1.0, gradient);

@@ -23,7 +23,7 @@ pub fn forward<S: Simd>(simd: S, pass: &EdgePass<Cpu>, keep: bool) -> (EdgeOutpu
 
     let projections = vectors(simd, &pass.projections.buffer);
     let classes = vectors(simd, weights.block(blocks.classes));
-    let bias = vectors(simd, weights.block(blocks.bias));
+    let with_bias = Write { addend: weights.block(blocks.bias), ..Write::REPLACE };
     let heads = vectors(simd, weights.block(blocks.heads));
     let (plain_head, stretch_head) = (row(heads, 0, width), row(heads, 1, width));
     let message_scale = pass.graph.message_scale();
@@ -34,20 +34,17 @@ pub fn forward<S: Simd>(simd: S, pass: &EdgePass<Cpu>, keep: bool) -> (EdgeOutpu
         let place = start..start + chunk.len() * cols;
         let (hidden, message) = (&mut hidden[place.clone()], &mut message[place.clone()]);
 
-        let rows = vectors_mut(simd, hidden)
-            .chunks_exact_mut(width)
-            .zip(vectors_mut(simd, message).chunks_exact_mut(width));
-        for ((hidden, message), edge) in rows.zip(&geometry.edges()[chunk.clone()]) {
+        let rows = vectors_mut(simd, hidden).chunks_exact_mut(width);
+        for (hidden, edge) in rows.zip(&geometry.edges()[chunk.clone()]) {
             let own = row(projections, 2 * edge.i as usize, width);
             let other = row(projections, 2 * edge.j as usize + 1, width);
             let class = row(classes, edge.class as usize, width);
-            for v in 0..width {
-                hidden[v] = own[v] + other[v] + class[v];
-                message[v] = bias[v];
+            for (hidden, ((own, other), class)) in hidden.iter_mut().zip(own.iter().zip(other).zip(class)) {
+                *hidden = *own + *other + *class;
             }
         }
         let features = geometry.matrix(Feature(Positions::Moved, 0), 2 * FEATURES, chunk.clone());
-        product(simd, features, weights.block(blocks.features), cols, hidden, Write::Add);
+        product(simd, features, weights.block(blocks.features), cols, hidden, Write::ADD);
         silu(simd, hidden, hidden_slope.get_mut(place.clone()));
         product(
             simd,
@@ -55,7 +52,7 @@ pub fn forward<S: Simd>(simd: S, pass: &EdgePass<Cpu>, keep: bool) -> (EdgeOutpu
             weights.block(blocks.hidden),
             cols,
             message,
-            Write::Add,
+            with_bias,
         );
         silu(simd, message, message_slope.get_mut(place));
 

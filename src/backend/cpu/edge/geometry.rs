@@ -2,7 +2,7 @@
 
 use super::Edge;
 use crate::backend::cpu::product::Left;
-use crate::backend::cpu::vector::{exp2, lanes, row, row_mut, soft_clip, splat, vectors_mut};
+use crate::backend::cpu::vector::{exponential, lanes, row, row_mut, soft_clip, splat, vectors_mut};
 use crate::backend::cpu::{Buffer, Cpu};
 use crate::backend::{BUMPS, DIRECTION_OFFSET, EdgePass, FEATURES, GATE_LIMIT, SOFTENING, STRETCH_LIMIT};
 use fearless_simd::prelude::*;
@@ -189,8 +189,7 @@ impl Geometry {
             let (u, clip_slope) = soft_clip(simd, (r - values[at(UsualLength)]) * precision, STRETCH_LIMIT);
             let near = one / (r + 0.5);
             let (first, second) = (r - BUMPS[0], r - BUMPS[1]);
-            let exponent = -2.0 * std::f32::consts::LOG2_E;
-            let bumps = [exp2(simd, first * first * exponent), exp2(simd, second * second * exponent)];
+            let bumps = [exponential(simd, -2.0, first * first), exponential(simd, -2.0, second * second)];
             let features = [r * 0.5, u, u * u * (1.0 / STRETCH_LIMIT), near, bumps[0], bumps[1]];
             for (k, feature) in features.into_iter().enumerate() {
                 values[at(Feature(of, k))] = feature;

@@ -83,6 +83,6 @@ fn length_slopes<S: Simd>(
         matrix,
         cols,
         out,
-        Write::Replace,
+        Write::REPLACE,
     );
 }

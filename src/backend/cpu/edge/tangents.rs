@@ -47,7 +47,9 @@ pub fn tangents<S: Simd>(
         heads: Buffer::dirty(others * cols),
         gates: Buffer::zeros(others * padded),
         hidden: Buffer::dirty(count.max(others) * cols),
-        message: Buffer::dirty(count.max(others) * cols),
+        message: Buffer::dirty(others * cols),
+        gate_lanes: Buffer::dirty(count * lanes::<S>()),
+        attended: Buffer::dirty(if pass.blocks.attention() { count * cols } else { 0 }),
     };
 
     for sample in 0..pass.frames.rows {
@@ -59,10 +61,9 @@ pub fn tangents<S: Simd>(
         for index in sample * space.atoms..(sample + 1) * space.atoms {
             atom.prepare(simd, index * others..(index + 1) * others);
             let sums = sums.as_mut().map(|sums| row_mut(&mut sums.buffer, index, count * cols));
-            match sums {
-                sums if lengths_alone => atom.through_lengths(simd, sums),
-                Some(sums) => atom.through_messages(simd, vectors(simd, projections), sums),
-                None => atom.gates_alone(simd, vectors(simd, projections)),
+            match lengths_alone {
+                true => atom.through_lengths(simd, sums),
+                false => atom.through_projections(simd, vectors(simd, projections), sums),
             }
             atom.add_update(simd, row_mut(&mut update.buffer, index, space.dim * count));
         }
@@ -90,9 +91,13 @@ struct Atom<'a> {
     heads: Buffer,
     /// Tangents of the gates' arguments through the messages: edges × padded.
     gates: Buffer,
+    /// One edge's row of `gates`, with a vector of partial sums for each tangent.
+    gate_lanes: Buffer,
     /// Both sides of a product with the hidden matrix.
     hidden: Buffer,
     message: Buffer,
+    /// With attention, the tangents of one edge's message.
+    attended: Buffer,
 }
 
 impl Atom<'_> {
@@ -167,8 +172,8 @@ impl Atom<'_> {
         add_scaled::<S>(vectors_mut(simd, hidden), 1.0, vectors(simd, input_slopes));
         multiply::<S>(vectors_mut(simd, hidden), vectors(simd, &self.saved.hidden_slope[place.clone()]));
         let matrix = self.pass.weights.block(blocks.hidden);
-        product(simd, Left::new(hidden, others, cols), matrix, cols, &mut self.message, Write::Replace);
-        multiply::<S>(vectors_mut(simd, &mut self.message), vectors(simd, &self.saved.message_slope[place]));
+        let sloped = Write { factor: &self.saved.message_slope[place], ..Write::REPLACE };
+        product(simd, Left::new(hidden, others, cols), matrix, cols, &mut self.message, sloped);
 
         self.hidden[..others * cols].fill(0.0);
         for (k, e) in self.edges.clone().enumerate() {
@@ -185,103 +190,75 @@ impl Atom<'_> {
         }
         if let Some(sums) = sums {
             let lengths = Left::strided(&self.lengths[0], others, self.count, self.padded).transposed();
-            product(simd, lengths, &self.hidden, cols, sums, Write::Replace);
+            product(simd, lengths, &self.hidden, cols, sums, Write::REPLACE);
         }
     }
 
-    /// The general case: a product for each edge and tangent.
+    /// Writes to `message` the gradients of `heads · message` by the first edge layer's argument, one for each edge.
     #[inline(always)]
-    fn through_messages<S: Simd>(&mut self, simd: S, projections: &[S::f32s], sums: &mut [f32]) {
-        let (blocks, count) = (self.pass.blocks, self.count);
-        let (cols, width) = (blocks.width(), blocks.width() / lanes::<S>());
-        for (k, e) in self.edges.clone().enumerate() {
-            let (i, j) = self.ends(e);
-            let own = row(projections, i, count * 2 * width).chunks_exact(2 * width);
-            let other = row(projections, j, count * 2 * width).chunks_exact(2 * width);
-            let (per_moved, per_input) = (
-                row(vectors(simd, &self.slopes[0]), k, width),
-                row(vectors(simd, &self.slopes[1]), k, width),
-            );
-            let lengths =
-                row(&self.lengths[0], k, self.padded).iter().zip(row(&self.lengths[1], k, self.padded));
-            let slope = row(vectors(simd, &self.saved.hidden_slope), e, width);
-            let rows = vectors_mut(simd, &mut self.hidden).chunks_exact_mut(width);
-            for ((out, (own, other)), (&moved, &input)) in rows.zip(own.zip(other)).zip(lengths) {
-                let (own, other) = (&own[..width], &other[width..][..width]);
-                for v in 0..width {
-                    out[v] = per_moved[v].mul_add(moved, per_input[v].mul_add(input, own[v] + other[v]))
-                        * slope[v];
-                }
-            }
-            let matrix = self.pass.weights.block(blocks.hidden);
-            product(
-                simd,
-                Left::new(&self.hidden, count, cols),
-                matrix,
-                cols,
-                &mut self.message,
-                Write::Replace,
-            );
-
-            let slope = row(vectors(simd, &self.saved.message_slope), e, width);
-            let head = row(vectors(simd, &self.heads), k, width);
-            let summand = Summand::<S>::new(simd, self.pass, self.saved, e);
-            let rows = vectors_mut(simd, &mut self.message).chunks_exact_mut(width);
-            let outputs =
-                vectors_mut(simd, sums).chunks_exact_mut(width).zip(row_mut(&mut self.gates, k, self.padded));
-            for (message, (sum, gate)) in rows.zip(outputs) {
-                let mut total = splat(simd, 0.0);
-                for v in 0..width {
-                    message[v] *= slope[v];
-                    total = message[v].mul_add(head[v], total);
-                    sum[v] = message[v].mul_add(summand.share, sum[v]);
-                }
-                *gate = total.reduce_sum();
-                summand.add_attention(simd, sum, message);
-            }
-        }
-    }
-
-    /// The last layer: one backward product an edge gives its gate's gradient, and each tangent
-    /// is a dot product with that.
-    #[inline(always)]
-    fn gates_alone<S: Simd>(&mut self, simd: S, projections: &[S::f32s]) {
-        let (blocks, count) = (self.pass.blocks, self.count);
-        let (cols, width, group) =
-            (blocks.width(), blocks.width() / lanes::<S>(), self.padded / lanes::<S>());
+    fn pull_back<S: Simd>(&mut self, simd: S) {
+        let (blocks, cols) = (self.pass.blocks, self.pass.blocks.width());
         let place = self.edges.start * cols..self.edges.end * cols;
         multiply::<S>(
             vectors_mut(simd, &mut self.heads),
             vectors(simd, &self.saved.message_slope[place.clone()]),
         );
-        let left = Left::new(&self.heads, self.edges.len(), cols);
-        product(
-            simd,
-            left,
-            self.pass.weights.transposed(blocks.hidden),
-            cols,
-            &mut self.hidden,
-            Write::Replace,
-        );
-        multiply::<S>(vectors_mut(simd, &mut self.hidden), vectors(simd, &self.saved.hidden_slope[place]));
+        let (left, matrix) =
+            (Left::new(&self.heads, self.edges.len(), cols), self.pass.weights.transposed(blocks.hidden));
+        let sloped = Write { factor: &self.saved.hidden_slope[place], ..Write::REPLACE };
+        product(simd, left, matrix, cols, &mut self.message, sloped);
+    }
 
+    /// The later layers. One backward product an edge gives its gate's gradient, and each tangent of the gate
+    /// is a dot product with that. Only the messages' sums, if wanted, take a product for each tangent.
+    #[inline(always)]
+    fn through_projections<S: Simd>(
+        &mut self,
+        simd: S,
+        projections: &[S::f32s],
+        mut sums: Option<&mut [f32]>,
+    ) {
+        let (blocks, count) = (self.pass.blocks, self.count);
+        let (cols, width) = (blocks.width(), blocks.width() / lanes::<S>());
+        self.pull_back(simd);
         for (k, e) in self.edges.clone().enumerate() {
             let (i, j) = self.ends(e);
-            let gradient = row(vectors(simd, &self.hidden), k, width);
-            let own = row(projections, i, count * 2 * width).chunks_exact(2 * width);
-            let other = row(projections, j, count * 2 * width).chunks_exact(2 * width);
-            let gates = row_mut(&mut self.gates, k, self.padded);
-            for (gate, (own, other)) in gates.iter_mut().zip(own.zip(other)) {
-                let (own, other) = (&own[..width], &other[width..][..width]);
-                let mut total = splat(simd, 0.0);
-                for v in 0..width {
-                    total = (own[v] + other[v]).mul_add(gradient[v], total);
-                }
-                *gate = total.reduce_sum();
+            let edge = EdgeRows::<S> {
+                own: row(projections, i, count * 2 * width),
+                other: row(projections, j, count * 2 * width),
+                lengths: [row(&self.lengths[0], k, self.padded), row(&self.lengths[1], k, self.padded)],
+                per_length: [
+                    row(vectors(simd, &self.slopes[0]), k, width),
+                    row(vectors(simd, &self.slopes[1]), k, width),
+                ],
+                slope: row(vectors(simd, &self.saved.hidden_slope), e, width),
+                gradient: row(vectors(simd, &self.message), k, width),
+            };
+            let hidden = &mut self.hidden[..count * cols];
+            let gates = &mut vectors_mut(simd, &mut self.gate_lanes)[..count];
+            edge.spread(simd, sums.is_some().then_some(vectors_mut(simd, hidden)), gates);
+            for (gate, lanes) in row_mut(&mut self.gates, k, self.padded).iter_mut().zip(gates) {
+                *gate = lanes.reduce_sum();
             }
-            for (slopes, lengths) in self.slopes.iter().zip(&self.lengths) {
-                let per_length = dot(simd, gradient, row(vectors(simd, slopes), k, width));
-                add_scaled::<S>(vectors_mut(simd, gates), per_length, row(vectors(simd, lengths), k, group));
+
+            let Some(sums) = &mut sums else { continue };
+            let (left, matrix) = (Left::new(hidden, count, cols), self.pass.weights.block(blocks.hidden));
+            let (summand, slope) =
+                (Summand::<S>::new(simd, self.pass, self.saved, e), row(&self.saved.message_slope, e, cols));
+            if blocks.attention() {
+                let messages = &mut self.attended[..count * cols];
+                product(simd, left, matrix, cols, messages, Write { factor: slope, ..Write::REPLACE });
+                let messages = vectors(simd, messages).chunks_exact(width);
+                for (sum, message) in vectors_mut(simd, sums).chunks_exact_mut(width).zip(messages) {
+                    summand.add(simd, sum, message);
+                }
+            } else {
+                // This edge's row of `heads` is spent.
+                let factor = row_mut(&mut self.heads, k, cols);
+                for (factor, slope) in vectors_mut(simd, factor).iter_mut().zip(vectors(simd, slope)) {
+                    *factor = *slope * summand.share;
+                }
+                product(simd, left, matrix, cols, sums, Write { factor, ..Write::ADD });
             }
         }
     }
@@ -314,6 +291,63 @@ impl Atom<'_> {
     }
 }
 
+/// What the tangents of one edge's hidden layer are made from.
+struct EdgeRows<'a, S: Simd> {
+    /// The tangents of both atoms' projections: tangents × 2·width.
+    own: &'a [S::f32s],
+    other: &'a [S::f32s],
+    lengths: [&'a [f32]; 2],
+    /// These have `width` vectors.
+    per_length: [&'a [S::f32s]; 2],
+    slope: &'a [S::f32s],
+    gradient: &'a [S::f32s],
+}
+
+impl<S: Simd> EdgeRows<'_, S> {
+    /// Writes the tangents of the hidden layer, and those of the gate as partial sums. It goes through the
+    /// width in strips, so that all that the tangents share stays in registers.
+    #[inline(always)]
+    fn spread(&self, simd: S, mut hidden: Option<&mut [S::f32s]>, gates: &mut [S::f32s]) {
+        gates.fill(splat(simd, 0.0));
+        let width = self.slope.len();
+        for column in (0..width - 1).step_by(2) {
+            self.strip::<2>(column, hidden.as_deref_mut(), gates);
+        }
+        if width % 2 == 1 {
+            self.strip::<1>(width - 1, hidden, gates);
+        }
+    }
+
+    #[inline(always)]
+    fn strip<const V: usize>(&self, column: usize, hidden: Option<&mut [S::f32s]>, gates: &mut [S::f32s]) {
+        let (width, count) = (self.slope.len(), gates.len());
+        let part =
+            |values: &[S::f32s]| -> [S::f32s; V] { *values[column..].first_chunk().expect("a whole strip") };
+        let (per_moved, per_input) = (part(self.per_length[0]), part(self.per_length[1]));
+        let (slope, gradient) = (part(self.slope), part(self.gradient));
+        assert!(self.own.len().min(self.other.len()) >= count * 2 * width);
+        assert!(hidden.as_ref().is_none_or(|hidden| hidden.len() >= count * width));
+        let (own, other) = (self.own[column..].as_ptr(), self.other[width + column..].as_ptr());
+        let out = hidden.map(|hidden| hidden[column..].as_mut_ptr());
+        let lengths = self.lengths[0].iter().zip(self.lengths[1]);
+        for (t, (gate, (&moved, &input))) in gates.iter_mut().zip(lengths).enumerate() {
+            let mut total = *gate;
+            for v in 0..V {
+                // SAFETY: the strip lies within the width, and the assertions cover all `count` rows.
+                unsafe {
+                    let projected = *own.add(t * 2 * width + v) + *other.add(t * 2 * width + v);
+                    let argument = per_moved[v].mul_add(moved, per_input[v].mul_add(input, projected));
+                    total = argument.mul_add(gradient[v], total);
+                    if let Some(out) = out {
+                        *out.add(t * width + v) = argument * slope[v];
+                    }
+                }
+            }
+            *gate = total;
+        }
+    }
+}
+
 /// How a tangent of one edge's message enters the tangent of its atom's sum.
 struct Summand<'a, S: Simd> {
     share: f32,
@@ -339,11 +373,6 @@ impl<'a, S: Simd> Summand<'a, S> {
     #[inline(always)]
     fn add(&self, simd: S, sum: &mut [S::f32s], tangent: &[S::f32s]) {
         add_scaled::<S>(sum, self.share, tangent);
-        self.add_attention(simd, sum, tangent);
-    }
-
-    #[inline(always)]
-    fn add_attention(&self, simd: S, sum: &mut [S::f32s], tangent: &[S::f32s]) {
         if let Some([head, message]) = self.attention {
             add_scaled::<S>(sum, self.attention_slope * dot(simd, tangent, head), message);
         }

@@ -1,0 +1,128 @@
+//! The network's tasks. Inputs come from the host or from a seed, and results return to the host.
+
+use crate::meter::{Meter, Work};
+use crate::oracle;
+use crate::subject::{SEED, Subject};
+use boltzjump::autograd::{OptimiserSettings, Tape};
+use boltzjump::backend::{Backend, Basis, Mode, Noise, Peak, Precision, spread, tiles};
+use boltzjump::model::{Model, Route};
+use boltzjump::sample::{Jacobian, Sampler, Samples, Test};
+use boltzjump::train::{Data, Denoising, Trainer};
+use std::sync::LazyLock;
+
+/// The times of the forward pass, as angles.
+pub const TIMES: (f64, f64) = (0.6, 0.3);
+const CPU_TILES: usize = 8;
+const CPU_TRAINING_BATCH: usize = 128;
+const ODD_BATCH: usize = 37;
+
+struct Tasks<'a, B: Backend> {
+    backend: &'a B,
+    model: Model,
+    route: Route,
+}
+
+pub fn run<B: Peak>(meter: &mut Meter<B>, subject: &Subject) {
+    let (backend, name) = (meter.backend, &subject.name());
+    let tasks = LazyLock::new(|| {
+        let (model, route) = subject.model();
+        oracle::save(name, &model, &route);
+        Tasks { backend, model, route }
+    });
+    meter.time("forward", name, || tasks.forward(None));
+    meter.time("forward-1", name, || tasks.forward(Some(1)));
+    meter.time("forward-37", name, || tasks.forward(Some(ODD_BATCH)));
+    meter.time("jacobian", name, || tasks.jacobian());
+    meter.time("training", name, || tasks.training(None));
+    meter.time("training-37", name, || tasks.training(Some(ODD_BATCH)));
+    meter.time("sampler", name, || tasks.sampler(None));
+    meter.time("sampler-1", name, || tasks.sampler(Some(1)));
+}
+
+/// A batch that keeps the whole device busy.
+pub fn full_batch<B: Backend>(tile: usize) -> usize {
+    if B::SINGLE_CORE { tile * CPU_TILES * rayon::current_num_threads() } else { tile }
+}
+
+impl<B: Backend> Tasks<'_, B> {
+    fn frames(&self, samples: usize) -> Vec<f32> {
+        let noise = Noise { seed: SEED, draw: 0, first: 0 };
+        self.backend.download(&self.backend.normal(noise, samples, self.model.topology.graph.space)).unwrap()
+    }
+
+    fn tangents(&self) -> Mode {
+        Mode::Tangents(Basis::Internal.tangents(self.model.topology.graph.space))
+    }
+
+    /// The field or, in [`Mode::Tangents`], its derivatives, at a batch of frames.
+    fn evaluation(&self, mode: Mode, samples: Option<usize>) -> Work<'_> {
+        let Self { backend, model, route } = self;
+        let network = model.network(*backend, route.network, Precision::Fast).unwrap();
+        let (space, tile) = (network.space(), backend.tile(network.egnn.work(mode)));
+        let samples = samples.unwrap_or(full_batch::<B>(tile));
+        let (frames, times) = (self.frames(samples), model.scaling.conditioning(*backend, &[TIMES]));
+        Work::new(samples, Some(network.egnn.flops(mode)), move |_| {
+            spread::<B, _, _>(tiles::<B>(0..samples as u64, tile), |rows| {
+                let (n, mut tape) = (space.coordinates(), Tape::new(*backend));
+                let frames = &frames[rows.start as usize * n..rows.end as usize * n];
+                let y = backend.upload(frames.len() / n, n, frames).into();
+                if mode == Mode::Forward {
+                    return backend.download(&network.frozen().at(&mut tape, &y, &times)).unwrap();
+                }
+                let y = tape.track(&y);
+                let field = network.frozen().at(&mut tape, &y, &times);
+                let basis = backend.tangent_basis(&y, space, Basis::Internal).into();
+                backend.download(&tape.tangents(&y, &basis, &field)).unwrap()
+            })
+        })
+    }
+
+    fn forward(&self, samples: Option<usize>) -> Work<'_> {
+        self.evaluation(Mode::Forward, samples)
+    }
+
+    fn jacobian(&self) -> Work<'_> {
+        self.evaluation(self.tangents(), None)
+    }
+
+    /// Whole steps of the denoiser's training: batch, noise, loss, gradient, clipping, Adam and average.
+    fn training(&self, batch: Option<usize>) -> Work<'_> {
+        let Self { backend, model, route } = self;
+        let (egnn, start) =
+            (model.egnn(route.network).unwrap(), model.trained(route.network).unwrap().widened());
+        let usual = if B::SINGLE_CORE { CPU_TRAINING_BATCH } else { backend.tile(egnn.work(Mode::Training)) };
+        let (batch, frames) = (batch.unwrap_or(usual), self.frames(4096));
+        let data = Data::scaled(*backend, model, &frames, &frames.iter().map(|x| -x).collect::<Vec<_>>());
+        let flops = Some(egnn.flops(Mode::Training));
+        let run = move |steps| {
+            let optimiser = OptimiserSettings { learning_rate: 1e-5, ..Default::default() };
+            let objective = &Denoising { weight: 1.0 };
+            let trainer =
+                Trainer { backend: *backend, data: &data, objective, optimiser, steps, batch, seed: SEED };
+            trainer.run(egnn.clone(), &start, |_| Ok(())).unwrap();
+        };
+        Work { samples: batch, flops, run: Box::new(run) }
+    }
+
+    /// The `jacobian` sampler, with its acceptance test and energies. A flat system has no energy to add.
+    fn sampler(&self, samples: Option<usize>) -> Work<'_> {
+        let Self { backend, model, route } = self;
+        let (sampler, egnn) = (
+            Jacobian::new(*backend, model, route, Test::Shortcut).unwrap(),
+            model.egnn(route.network).unwrap(),
+        );
+        let samples = samples.unwrap_or(full_batch::<B>(sampler.tile()));
+        let evaluations = (route.steps() * route.evaluations_per_step()) as f64;
+        let flops = evaluations * (egnn.flops(self.tangents()) + egnn.flops(Mode::Forward));
+        Work::new(samples, Some(flops), move |repeat| {
+            let indices = repeat * samples as u64..(repeat + 1) * samples as u64;
+            if model.topology.graph.space.dim == 3 {
+                Samples::draw(&sampler, model, SEED, indices).unwrap();
+            } else {
+                spread::<B, _, _>(tiles::<B>(indices, sampler.tile()), |tile| {
+                    sampler.propose(SEED, tile).unwrap()
+                });
+            }
+        })
+    }
+}

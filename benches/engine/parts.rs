@@ -1,0 +1,66 @@
+//! The noisy samplers, and the parts that are not networks, all on the shipped trimer.
+
+use crate::meter::{Meter, Work};
+use crate::networks::full_batch;
+use crate::subject::SEED;
+use boltzjump::backend::{Backend, Mode, Noise, Peak, Precision, Quadratic, spread};
+use boltzjump::job::{mcmc, open_model};
+use boltzjump::model::{Model, Role};
+use boltzjump::sample::{Markov, Sampler, Samples, bridge, ddpm};
+use boltzjump::target::Target;
+use rayon::prelude::*;
+
+const SUBJECT: &str = "water-3";
+const DDPM_STEPS: usize = 400;
+const HMC_FRAMES: usize = 4096;
+
+pub fn run<B: Peak>(meter: &mut Meter<B>) {
+    let (backend, model) = (meter.backend, &open_model(SUBJECT.as_ref()).unwrap());
+    let (system, space, times) = (&model.system, model.system.space(), &model.bridge[0]);
+    meter.time("bridge", SUBJECT, || {
+        noisy(bridge(backend, model, times, Precision::Fast).unwrap(), model, Role::Bctm, 2 * times.steps())
+    });
+    meter.time("ddpm", SUBJECT, || {
+        noisy(ddpm(backend, model, DDPM_STEPS, Precision::Fast).unwrap(), model, Role::Denoiser, DDPM_STEPS)
+    });
+
+    let tile = if B::SINGLE_CORE { 1 << 10 } else { 1 << 20 };
+    let normal = |first| backend.normal(Noise { seed: SEED, draw: 0, first }, tile, space);
+    let firsts = || (0..full_batch::<B>(tile) as u64).step_by(tile).collect::<Vec<_>>();
+    meter.time("gaussian", SUBJECT, || {
+        Work::new(full_batch::<B>(tile), None, |_| spread::<B, _, _>(firsts(), |first| drop(normal(first))))
+    });
+    meter.time("log-weight", SUBJECT, || {
+        let (x, mean, form) = (normal(0), normal(1), Quadratic::log_gaussian(space, 0.5));
+        Work::new(full_batch::<B>(tile), None, move |_| {
+            spread::<B, _, _>(firsts(), |_| {
+                backend.add_quadratic(&mut backend.sums(tile), &x, Some(&mean), form)
+            })
+        })
+    });
+    if !B::SINGLE_CORE {
+        return;
+    }
+    meter.time("energy", SUBJECT, || {
+        let frames = mcmc(system, tile, SEED, &()).unwrap().frames;
+        Work::new(full_batch::<B>(tile), None, move |_| {
+            firsts().par_iter().for_each(|_| system.evaluate(&frames, &mut vec![0.0; tile], None))
+        })
+    });
+    meter.time("hmc", SUBJECT, || {
+        Work::new(HMC_FRAMES, None, |seed| mcmc(system, HMC_FRAMES, seed, &()).unwrap())
+    });
+}
+
+fn noisy<'a, B: Backend>(
+    sampler: Markov<'a, B>,
+    model: &'a Model,
+    role: Role,
+    evaluations: usize,
+) -> Work<'a> {
+    let samples = full_batch::<B>(sampler.tile());
+    let flops = evaluations as f64 * model.egnn(role).unwrap().flops(Mode::Forward);
+    Work::new(samples, Some(flops), move |seed| {
+        Samples::draw(&sampler, model, seed, 0..samples as u64).unwrap()
+    })
+}
