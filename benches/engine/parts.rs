@@ -16,8 +16,9 @@ const HMC_FRAMES: usize = 4096;
 
 pub fn run<B: Peak>(meter: &mut Meter<B>) {
     let (backend, model) = (meter.backend, &open_model(SUBJECT.as_ref()).unwrap());
-    let (system, space, times) = (&model.system, model.system.space(), &model.bridge[0]);
+    let (system, space) = (&model.system, model.system.space());
     meter.time("bridge", SUBJECT, || {
+        let times = &model.bridge[0];
         noisy(bridge(backend, model, times, Precision::Fast).unwrap(), model, Role::Bctm, 2 * times.steps())
     });
     meter.time("ddpm", SUBJECT, || {

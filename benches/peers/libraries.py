@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,22 @@ class Eager(Library):
         return array.cpu().numpy()
 
 
+@cache
+def opaque_product() -> Function:
+    """oneDNN's product for derivatives. Inductor takes it only on constant matrices."""
+    import torch
+
+    torch.library.define("peer::product", "(Tensor x, Tensor matrix) -> Tensor")
+    torch.library.register_fake(
+        "peer::product", lambda x, matrix: x.new_empty(len(x), matrix.shape[1])
+    )
+    fused = torch.ops.mkldnn._linear_pointwise.default
+    torch.library.impl(
+        "peer::product", "cpu", lambda x, y: fused(x, y.T, None, "none", [], "")
+    )
+    return torch.ops.peer.product.default
+
+
 class Inductor(Eager):
     """torch.compile on traced graphs, which hold the derivatives and the optimiser too."""
 
@@ -102,9 +119,7 @@ class Inductor(Eager):
         # Past a few shapes, Dynamo would refuse to compile a function again.
         self.torch.compiler.reset()
 
-    def product(
-        self, x: Array, matrix: Array, bias: Array | None = None, silu: bool = False
-    ) -> Array:
+    def product(self, x: Array, matrix: Array, bias: Array | None, silu: bool) -> Array:
         fused = self.torch.ops.mkldnn._linear_pointwise
         return fused(x, matrix.T, bias, "swish" if silu else "none", [], "")
 
@@ -121,9 +136,10 @@ class Inductor(Eager):
         import torch._inductor.config
         from torch.fx.experimental.proxy_tensor import make_fx
 
+        product = opaque_product()
         products = {
-            torch.ops.aten.mm.default: self.product,
-            torch.ops.aten.addmm.default: lambda bias, x, y: self.product(x, y, bias),
+            torch.ops.aten.mm.default: product,
+            torch.ops.aten.addmm.default: lambda bias, x, y: product(x, y) + bias,
         }
         # Tracing makes fixed weights a module's buffers, which freezing makes constants.
         module = make_fx(function, products if self.onednn else None)(*examples)
