@@ -1,7 +1,7 @@
 //! Dense layers, a few rows at a time so that the activation finds them in the first-level cache.
 
 use super::product::{Left, Write, product};
-use super::vector::{add_scaled, multiply, row, row_mut, silu, vectors, vectors_mut};
+use super::vector::{add, in_strips, multiply, row, silu, strip, strip_mut, vectors, vectors_mut};
 use super::{Buffer, Cpu, dirty, zeros};
 use crate::backend::{Activation, Addend, Dense, DenseGradients, DenseOutput, DenseUpstream, Tensor};
 use fearless_simd::prelude::*;
@@ -10,12 +10,6 @@ use std::ops::Range;
 
 const CHUNK_ROWS: usize = 48;
 const SHORTEST_CHUNK: usize = 8;
-
-/// For rows `0, 1, …` of a tall matrix, the row of a shorter one that serves each.
-fn serving(short: usize, tall: usize) -> impl Iterator<Item = usize> {
-    assert!(tall.is_multiple_of(short));
-    (0..short).flat_map(move |index| std::iter::repeat_n(index, tall / short))
-}
 
 /// An addend or a factor whose rows each serve `repeat` rows of a layer's output.
 struct Repeated<'a> {
@@ -130,9 +124,17 @@ pub fn backward<S: Simd>(
 #[inline(always)]
 pub fn fold_rows<S: Simd>(simd: S, short: &mut [f32], tall: &[f32], cols: usize) {
     let width = cols / S::f32s::LEN;
-    let indices = serving(short.len() / cols, tall.len() / cols);
-    let short = vectors_mut(simd, short);
-    for (values, index) in vectors(simd, tall).chunks_exact(width).zip(indices) {
-        add_scaled::<S>(row_mut(short, index, width), 1.0, values);
-    }
+    let (short, tall) = (vectors_mut(simd, short), vectors(simd, tall));
+    assert!(tall.len().is_multiple_of(short.len()));
+    let served = tall.len() / short.len() * width;
+    in_strips!(width, |V, column| {
+        for (out, rows) in short.chunks_exact_mut(width).zip(tall.chunks_exact(served)) {
+            let out = strip_mut::<_, V>(out, column);
+            let mut sums = *out;
+            for values in rows.chunks_exact(width) {
+                add::<S>(&mut sums, &strip::<_, V>(values, column));
+            }
+            *out = sums;
+        }
+    });
 }

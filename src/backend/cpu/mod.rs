@@ -13,8 +13,8 @@ use super::*;
 use buffer::Buffer;
 use fearless_simd::{Level, dispatch};
 
-/// Numbers that a tile may keep alive: about half of a core's second-level cache.
-const TILE_NUMBERS: usize = 128 * 1024;
+/// Numbers that a tile may keep alive: about a core's second-level cache.
+const TILE_NUMBERS: usize = 256 * 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Cpu {

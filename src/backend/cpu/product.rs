@@ -118,14 +118,19 @@ pub fn product<S: Simd>(simd: S, left: Left, right: &[f32], cols: usize, out: &m
     let (addend, factor) =
         (Rows::new(simd, write.addend, left.rows, cols), Rows::new(simd, write.factor, left.rows, cols));
     let wide = has_32_registers::<S>();
+    // Where the compiler can see that these are evenly spaced, it chains one addition after another.
+    let offsets = black_box(std::array::from_fn(|r| r * left.row_stride));
     let mut column = 0;
     while column < stride {
         let remaining = stride - column;
         // SAFETY: the checks above cover all rows, and no panel is wider than `remaining`.
         column += unsafe {
-            let panel =
-                Panel::<S> { left, right, out, column, stride, addend, factor, accumulate: write.accumulate };
+            let accumulate = write.accumulate;
+            let panel = Panel::<S> { left, offsets, right, out, column, stride, addend, factor, accumulate };
             match remaining {
+                // So few rows fill the pipelines only in a wider block.
+                4.. if !wide && left.rows == 1 => panel.whole::<1, 4>(simd),
+                4.. if !wide && left.rows == 2 => panel.whole::<2, 4>(simd),
                 4 | 7.. if wide => panel.run::<4>(simd),
                 3.. if wide => panel.run::<3>(simd),
                 2.. => panel.run::<2>(simd),
@@ -138,6 +143,8 @@ pub fn product<S: Simd>(simd: S, left: Left, right: &[f32], cols: usize, out: &m
 /// A few vectors' width from `column` on. The rows of `right` and `out` are `stride` vectors apart.
 struct Panel<'a, S: Simd> {
     left: Left<'a>,
+    /// Of a block's rows in `left`, from its first.
+    offsets: [usize; BLOCK_ROWS],
     right: *const S::f32s,
     out: *mut S::f32s,
     column: usize,
@@ -169,12 +176,24 @@ impl<S: Simd> Panel<'_, S> {
         V
     }
 
+    /// The same in one block, where there are `R` rows.
+    #[inline(always)]
+    unsafe fn whole<const R: usize, const V: usize>(&self, simd: S) -> usize {
+        // SAFETY: the caller has counted the rows.
+        unsafe { self.block::<R, V>(simd, 0) };
+        V
+    }
+
     /// Computes `R` rows from `first` on, and returns `R`.
     #[inline(always)]
     unsafe fn block<const R: usize, const V: usize>(&self, simd: S, first: usize) -> usize {
         // SAFETY: the callers keep the block within the matrices.
         unsafe {
             let out = self.out.add(first * self.stride + self.column);
+            // Fetches the output's cache lines while the sums are made.
+            for r in 0..R {
+                out.add(r * self.stride).cast::<u32>().read_volatile();
+            }
             let mut sums = [[splat(simd, 0.0); V]; R];
             if !self.addend.start.is_null() {
                 for (r, sums) in sums.iter_mut().enumerate() {
@@ -186,7 +205,7 @@ impl<S: Simd> Panel<'_, S> {
             for _ in 0..self.left.inner {
                 let factors = right.cast::<[S::f32s; V]>().read();
                 for (r, sums) in sums.iter_mut().enumerate() {
-                    let x = splat(simd, *left.add(r * self.left.row_stride));
+                    let x = splat(simd, *left.add(self.offsets[r]));
                     for v in 0..V {
                         sums[v] = x.mul_add(factors[v], sums[v]);
                     }

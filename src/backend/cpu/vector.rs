@@ -1,6 +1,6 @@
 //! Rows of native SIMD vectors, and the elementary functions on them.
 
-use fearless_simd::prelude::*;
+use fearless_simd::{f32x4, prelude::*};
 use fearless_simd_macros::simd;
 
 /// Numbers in one vector.
@@ -39,6 +39,37 @@ pub fn row_mut<T>(matrix: &mut [T], index: usize, len: usize) -> &mut [T] {
     &mut matrix[index * len..][..len]
 }
 
+/// Runs `$body` on strips of `$V` vectors from `$column` on, which together cover a row of `$width`. A loop
+/// over rows inside it keeps what they share in registers.
+macro_rules! in_strips {
+    ($width:expr, |$V:ident, $column:ident| $body:block) => {
+        let mut $column = 0;
+        while $column < $width {
+            $column += match $width - $column {
+                4.. => in_strips!(@ $V = 4, $body),
+                2.. => in_strips!(@ $V = 2, $body),
+                _ => in_strips!(@ $V = 1, $body),
+            };
+        }
+    };
+    (@ $V:ident = $count:literal, $body:block) => {{
+        const $V: usize = $count;
+        $body
+        $V
+    }};
+}
+pub(super) use in_strips;
+
+#[inline(always)]
+pub fn strip<T: Copy, const V: usize>(values: &[T], start: usize) -> [T; V] {
+    *values[start..start + V].as_array().expect("the length is V")
+}
+
+#[inline(always)]
+pub fn strip_mut<T, const V: usize>(values: &mut [T], start: usize) -> &mut [T; V] {
+    values[start..start + V].as_mut_array().expect("the length is V")
+}
+
 #[inline(always)]
 pub fn splat<S: Simd>(simd: S, value: f32) -> S::f32s {
     S::f32s::splat(simd, value)
@@ -51,6 +82,65 @@ pub fn dot<S: Simd>(simd: S, a: &[S::f32s], b: &[S::f32s]) -> f32 {
         sum = a.mul_add(*b, sum);
     }
     sum.reduce_sum()
+}
+
+/// The sum of each vector's lanes, at a third of the shuffles that four separate sums take.
+#[inline(always)]
+pub fn lane_sums<S: Simd>(simd: S, vectors: [S::f32s; 4]) -> [f32; 4] {
+    let mut quads = [f32x4::splat(simd, 0.0); 4];
+    for (quad, vector) in quads.iter_mut().zip(vectors) {
+        let parts = vector.as_slice().as_chunks::<4>().0;
+        *quad = f32x4::load_array(simd, parts[0]);
+        for part in &parts[1..] {
+            *quad += f32x4::load_array(simd, *part);
+        }
+    }
+    let [a, b, c, d] = quads;
+    let (even, odd) = (a.zip_low(c) + a.zip_high(c), b.zip_low(d) + b.zip_high(d));
+    (even.zip_low(odd) + even.zip_high(odd)).to_array()
+}
+
+/// `out[k] = a[k]·b[k]` for rows of `a` and `b`, of which `b` may have one for all.
+#[simd]
+pub fn row_dots<S: Simd>(simd: S, a: &[f32], b: &[f32], out: &mut [f32]) {
+    #[inline(always)]
+    fn run<S: Simd>(simd: S, a: &[S::f32s], b: &[S::f32s], [width, stride]: [usize; 2], out: &mut [f32]) {
+        let (groups, rest) = out.as_chunks_mut::<4>();
+        for (group, out) in groups.iter_mut().enumerate() {
+            *out = dots(simd, &a[4 * group * width..], &b[4 * group * stride..], width, [width, stride]);
+        }
+        for (row, out) in (4 * groups.len()..).zip(rest) {
+            *out = dots(simd, &a[row * width..], &b[row * stride..], width, [0, 0])[0];
+        }
+    }
+    #[inline(always)]
+    fn dots<S: Simd>(simd: S, a: &[S::f32s], b: &[S::f32s], width: usize, strides: [usize; 2]) -> [f32; 4] {
+        let mut sums = [splat(simd, 0.0); 4];
+        assert!(a.len() >= 3 * strides[0] + width && b.len() >= 3 * strides[1] + width);
+        for v in 0..width {
+            for (k, sum) in sums.iter_mut().enumerate() {
+                // SAFETY: by the assertion.
+                let [a, b] =
+                    unsafe { [*a.get_unchecked(k * strides[0] + v), *b.get_unchecked(k * strides[1] + v)] };
+                *sum = a.mul_add(b, *sum);
+            }
+        }
+        lane_sums(simd, sums)
+    }
+    let (a, b) = (vectors(simd, a), vectors(simd, b));
+    let width = a.len() / out.len();
+    match b.len() == width {
+        true => run(simd, a, b, [width, 0], out),
+        false => run(simd, a, b, [width, width], out),
+    }
+}
+
+/// `out += x`.
+#[inline(always)]
+pub fn add<S: Simd>(out: &mut [S::f32s], x: &[S::f32s]) {
+    for (out, x) in out.iter_mut().zip(x) {
+        *out += *x;
+    }
 }
 
 /// `out += factor·x`.

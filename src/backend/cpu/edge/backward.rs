@@ -1,14 +1,18 @@
 //! The edge pass's gradients, from the activations that it kept.
 
 use super::geometry::{Geometry, Positions, Quantity::*, STRETCH};
-use super::{CHUNK_EDGES, Saved};
+use super::{Edge, Saved};
 use crate::backend::cpu::dense::fold_rows;
 use crate::backend::cpu::product::{Left, Write, product};
-use crate::backend::cpu::vector::{add_scaled, dot, lanes, multiply, row, row_mut, vectors, vectors_mut};
+use crate::backend::cpu::vector::{
+    add, add_scaled, dot, in_strips, lanes, multiply, row, row_dots, splat, strip, strip_mut, vectors,
+    vectors_mut,
+};
 use crate::backend::cpu::{Buffer, Cpu, copy, zeros};
 use crate::backend::{EdgeGradients, EdgePass, EdgeUpstream, FEATURES, Tensor};
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
+use std::ops::Range;
 
 #[simd]
 pub fn backward<S: Simd>(
@@ -19,67 +23,37 @@ pub fn backward<S: Simd>(
     mut parameters: Option<&mut Tensor<Cpu>>,
 ) -> EdgeGradients<Cpu> {
     let (blocks, weights, dim) = (pass.blocks, pass.weights, pass.graph.space.dim);
-    let (cols, width) = (blocks.width(), blocks.width() / lanes::<S>());
-    let geometry = &saved.geometry;
+    let (cols, chunk_edges, geometry) = (blocks.width(), pass.graph.chunk_edges(), &saved.geometry);
     let (edges, count) = (geometry.edges(), geometry.edges().len());
-    let heads = vectors(simd, weights.block(blocks.heads));
-    let (plain_head, stretch_head) = (row(heads, 0, width), row(heads, 1, width));
-    let (stretch, attention) = (geometry.get(STRETCH), geometry.get(Attention));
-    let (per_gate, per_length) = (geometry.get(PullPerGate), geometry.get(PullPerLength));
-    let differences = geometry.difference(Positions::Moved);
-    let at_sums = upstream.messages.map(|tensor| vectors(simd, &tensor.buffer));
     let at_update: &[f32] = &upstream.update.buffer;
-    let message_scale = pass.graph.message_scale();
 
     let mut at_projections = zeros(pass.projections.rows, 2 * cols);
     let (mut at_message, mut at_hidden) =
-        (Buffer::dirty(CHUNK_EDGES * cols), Buffer::dirty(CHUNK_EDGES * cols));
-    let mut at_heads = [[0.0; 3]; CHUNK_EDGES];
-    let mut at_lengths = [Buffer::zeros(count), Buffer::zeros(count)];
+        (Buffer::dirty(chunk_edges * cols), Buffer::dirty(chunk_edges * cols));
+    let mut through_hidden = Buffer::dirty(chunk_edges);
+    let mut at_lengths = [Buffer::dirty(count), Buffer::zeros(count)];
+    let at_heads = head_gradients(simd, pass, saved, &upstream, &mut at_lengths[Positions::Moved as usize]);
     let wanted = [
         (Positions::Moved, pass.update.is_some() || upstream.wants_frames),
         (Positions::Input, upstream.wants_frames),
     ];
 
-    for first in (0..count).step_by(CHUNK_EDGES) {
-        let chunk = first..count.min(first + CHUNK_EDGES);
+    for first in (0..count).step_by(chunk_edges) {
+        let chunk = first..count.min(first + chunk_edges);
         let place = first * cols..chunk.end * cols;
         let (at_message, at_hidden) = (&mut at_message[..place.len()], &mut at_hidden[..place.len()]);
+        let at_heads = &at_heads[3 * first..3 * chunk.end];
 
-        for (e, out) in chunk.clone().zip(vectors_mut(simd, at_message).chunks_exact_mut(width)) {
-            let atom = edges[e].i as usize;
-            let at_pull: f32 = row(at_update, atom, dim).iter().zip(differences).map(|(g, d)| g * d[e]).sum();
-            at_lengths[Positions::Moved as usize][e] = at_pull * per_length[e];
-            let at_gate = at_pull * per_gate[e];
-            at_heads[e - first] = [at_gate, at_gate * stretch[e], 0.0];
-            for v in 0..width {
-                out[v] = stretch_head[v].mul_add(stretch[e], plain_head[v]) * at_gate;
-            }
-            if let Some(at_sums) = at_sums {
-                let (at_sum, share) = (row(at_sums, atom, width), attention[e] * message_scale);
-                add_scaled::<S>(out, share, at_sum);
-                if blocks.attention() {
-                    let message = row(vectors(simd, &saved.message), e, width);
-                    at_heads[e - first][2] = dot(simd, at_sum, message) * share * (1.0 - attention[e]);
-                    add_scaled::<S>(out, at_heads[e - first][2], row(heads, 2, width));
-                }
-            }
-        }
-        multiply::<S>(vectors_mut(simd, at_message), vectors(simd, &saved.message_slope[place.clone()]));
+        message_gradients(simd, pass, saved, upstream.messages, chunk.clone(), at_heads, at_message);
         let left = Left::new(at_message, chunk.len(), cols);
         let sloped = Write { factor: &saved.hidden_slope[place.clone()], ..Write::REPLACE };
         product(simd, left, weights.transposed(blocks.hidden), cols, at_hidden, sloped);
-        let hidden_rows = vectors(simd, at_hidden).chunks_exact(width);
-
-        let out = vectors_mut(simd, &mut at_projections.buffer);
-        for (edge, gradient) in edges[chunk.clone()].iter().zip(hidden_rows.clone()) {
-            add_scaled::<S>(row_mut(out, 2 * edge.i as usize, width), 1.0, gradient);
-            add_scaled::<S>(row_mut(out, 2 * edge.j as usize + 1, width), 1.0, gradient);
-        }
+        let at_classes = parameters.as_mut().map(|out| &mut out.buffer[blocks.classes.range()]);
+        scatter_hidden(simd, pass, &edges[chunk.clone()], at_hidden, &mut at_projections.buffer, at_classes);
 
         if let Some(parameters) = &mut parameters {
             let out: &mut [f32] = &mut parameters.buffer;
-            let left = Left::strided(at_heads.as_flattened(), chunk.len(), blocks.heads.rows, 3).transposed();
+            let left = Left::strided(at_heads, chunk.len(), blocks.heads.rows, 3).transposed();
             product(
                 simd,
                 left,
@@ -94,21 +68,14 @@ pub fn backward<S: Simd>(
             let left =
                 geometry.matrix(Feature(Positions::Moved, 0), 2 * FEATURES, chunk.clone()).transposed();
             product(simd, left, at_hidden, cols, &mut out[blocks.features.range()], Write::ADD);
-            let classes = vectors_mut(simd, &mut out[blocks.classes.range()]);
-            for (edge, gradient) in edges[chunk.clone()].iter().zip(hidden_rows.clone()) {
-                add_scaled::<S>(row_mut(classes, edge.class as usize, width), 1.0, gradient);
-            }
         }
 
         for (of, _) in wanted.into_iter().filter(|(_, wanted)| *wanted) {
             // The message's gradient is spent, so its buffer takes the hidden layer's slopes by r.
-            let slopes = &mut *at_message;
+            let (slopes, found) = (&mut *at_message, &mut through_hidden[..chunk.len()]);
             super::length_slopes(simd, pass, geometry, of, chunk.clone(), slopes);
-            let rows = hidden_rows.clone().zip(vectors(simd, slopes).chunks_exact(width));
-            for (at_length, (gradient, slope)) in at_lengths[of as usize][chunk.clone()].iter_mut().zip(rows)
-            {
-                *at_length += dot(simd, gradient, slope);
-            }
+            row_dots(simd, at_hidden, slopes, found);
+            at_lengths[of as usize][chunk.clone()].iter_mut().zip(found).for_each(|(sum, x)| *sum += *x);
         }
     }
 
@@ -129,6 +96,115 @@ pub fn backward<S: Simd>(
         at_positions
     });
     EdgeGradients { frames, update, projections: at_projections }
+}
+
+/// Returns the gradients of each edge's three heads, and writes that of its moved length at a fixed message.
+#[inline(always)]
+fn head_gradients<S: Simd>(
+    simd: S,
+    pass: &EdgePass<Cpu>,
+    saved: &Saved,
+    upstream: &EdgeUpstream<Cpu>,
+    at_lengths: &mut [f32],
+) -> Buffer {
+    let (geometry, others, count) = (&saved.geometry, pass.graph.others(), at_lengths.len());
+    let [x, y, z] = geometry.difference(Positions::Moved);
+    let (per_gate, per_length) = (geometry.get(PullPerGate), geometry.get(PullPerLength));
+    let mut gradients = Buffer::dirty(3 * count);
+    let at_heads = gradients.as_chunks_mut::<3>().0;
+    for (atom, at_update) in upstream.update.buffer.chunks_exact(pass.graph.space.dim).enumerate() {
+        let at = [at_update[0], at_update[1], at_update.get(2).copied().unwrap_or(0.0)];
+        for e in atom * others..(atom + 1) * others {
+            at_lengths[e] = at[0] * x[e] + at[1] * y[e] + at[2] * z[e];
+        }
+    }
+    let factors = per_gate.iter().zip(per_length).zip(geometry.get(STRETCH));
+    for ((at_heads, at_pull), ((per_gate, per_length), stretch)) in
+        at_heads.iter_mut().zip(at_lengths).zip(factors)
+    {
+        *at_heads = [*at_pull * per_gate, *at_pull * per_gate * stretch, 0.0];
+        *at_pull *= per_length;
+    }
+    if let Some(at_sums) = upstream.messages.filter(|_| pass.blocks.attention()) {
+        let (width, scale) = (pass.blocks.width() / lanes::<S>(), pass.graph.message_scale());
+        for (e, (at_heads, attention)) in at_heads.iter_mut().zip(geometry.get(Attention)).enumerate() {
+            let at_sum = row(vectors(simd, &at_sums.buffer), e / others, width);
+            let at_share = dot(simd, at_sum, row(vectors(simd, &saved.message), e, width));
+            at_heads[2] = at_share * scale * attention * (1.0 - attention);
+        }
+    }
+    gradients
+}
+
+/// Writes the gradients of the second edge layer's argument, for whole atoms' edges.
+#[simd]
+fn message_gradients<S: Simd>(
+    simd: S,
+    pass: &EdgePass<Cpu>,
+    saved: &Saved,
+    at_sums: Option<&Tensor<Cpu>>,
+    edges: Range<usize>,
+    at_heads: &[f32],
+    out: &mut [f32],
+) {
+    let (width, others) = (pass.blocks.width() / lanes::<S>(), pass.graph.others());
+    let (heads, scale) = (vectors(simd, pass.weights.block(pass.blocks.heads)), pass.graph.message_scale());
+    let attention =
+        at_sums.filter(|_| pass.blocks.attention()).map(|_| &saved.geometry.get(Attention)[edges.clone()]);
+    let slopes = &vectors(simd, &saved.message_slope)[edges.start * width..];
+    in_strips!(width, |V, column| {
+        let (plain, stretched) = (strip::<_, V>(heads, column), strip::<_, V>(heads, width + column));
+        let mut rows =
+            vectors_mut(simd, out).chunks_exact_mut(width).zip(slopes.chunks_exact(width)).enumerate();
+        for (atom, at_heads) in (edges.start / others..).zip(at_heads.as_chunks::<3>().0.chunks_exact(others))
+        {
+            let mut at_sum = [splat(simd, 0.0); V];
+            if let Some(at_sums) = at_sums {
+                at_sum = strip(vectors(simd, &at_sums.buffer), atom * width + column);
+                at_sum.iter_mut().for_each(|x| *x *= scale);
+            }
+            for (at_heads, (e, (out, slope))) in at_heads.iter().zip(&mut rows) {
+                let (mut total, slope) = (at_sum, strip::<_, V>(slope, column));
+                if let Some(attention) = attention {
+                    total.iter_mut().for_each(|x| *x *= attention[e]);
+                    add_scaled::<S>(&mut total, at_heads[2], &strip::<_, V>(heads, 2 * width + column));
+                }
+                add_scaled::<S>(&mut total, at_heads[0], &plain);
+                add_scaled::<S>(&mut total, at_heads[1], &stretched);
+                multiply::<S>(&mut total, &slope);
+                *strip_mut(out, column) = total;
+            }
+        }
+    });
+}
+
+/// Adds the gradients of the first edge layer's argument to those of its three terms, for whole atoms' edges.
+#[simd]
+fn scatter_hidden<S: Simd>(
+    simd: S,
+    pass: &EdgePass<Cpu>,
+    edges: &[Edge],
+    at_hidden: &[f32],
+    at_projections: &mut [f32],
+    at_classes: Option<&mut [f32]>,
+) {
+    let (width, out) = (pass.blocks.width() / lanes::<S>(), vectors_mut(simd, at_projections));
+    let mut at_classes = at_classes.map(|values| vectors_mut(simd, values));
+    in_strips!(width, |V, column| {
+        let mut rows = vectors(simd, at_hidden).chunks_exact(width);
+        for edges in edges.chunks_exact(pass.graph.others()) {
+            let mut own = [splat(simd, 0.0); V];
+            for (edge, gradient) in edges.iter().zip(&mut rows) {
+                let gradient = strip::<_, V>(gradient, column);
+                add::<S>(&mut own, &gradient);
+                add::<S>(strip_mut::<_, V>(out, (2 * edge.j as usize + 1) * width + column), &gradient);
+                if let Some(out) = &mut at_classes {
+                    add::<S>(strip_mut::<_, V>(out, edge.class as usize * width + column), &gradient);
+                }
+            }
+            *strip_mut(out, 2 * edges[0].i as usize * width + column) = own;
+        }
+    });
 }
 
 /// Adds to both atoms of each edge the gradient through its length and, given the update's

@@ -2,7 +2,7 @@
 
 use super::Edge;
 use crate::backend::cpu::product::Left;
-use crate::backend::cpu::vector::{exponential, lanes, row, row_mut, soft_clip, splat, vectors_mut};
+use crate::backend::cpu::vector::{exponential, lanes, row, row_mut, soft_clip, splat, strip, vectors_mut};
 use crate::backend::cpu::{Buffer, Cpu};
 use crate::backend::{BUMPS, DIRECTION_OFFSET, EdgePass, FEATURES, GATE_LIMIT, SOFTENING, STRETCH_LIMIT};
 use fearless_simd::prelude::*;
@@ -25,11 +25,11 @@ pub enum Quantity {
     InverseLength(Positions),
     /// `mean·cos φ`.
     UsualLength,
-    /// `spread²·cos²φ + 2·sin²φ`.
-    Variance,
+    /// `1/√(spread²·cos²φ + 2·sin²φ)`.
+    Precision,
     /// `1/(r + DIRECTION_OFFSET)`.
     Damping,
-    /// `m·heads[0] + u·m·heads[1]`, and after [`Geometry::clip_gates`] `g·Damping`.
+    /// `m·heads[0]`, and after [`Geometry::clip_gates`] `g·Damping`.
     Pull,
     /// The derivative of the finished pull by the gate's argument.
     PullPerGate,
@@ -54,7 +54,7 @@ impl Quantity {
             Difference(of, axis) => rest + 3 * of as usize + axis,
             InverseLength(of) => rest + 6 + of as usize,
             UsualLength => rest + 8,
-            Variance => rest + 9,
+            Precision => rest + 9,
             Damping => rest + 10,
             Pull => rest + 11,
             PullPerGate => rest + 12,
@@ -75,14 +75,17 @@ impl Geometry {
     #[inline(always)]
     pub fn new<S: Simd>(simd: S, pass: &EdgePass<Cpu>, slopes: bool) -> Self {
         let count = pass.frames.rows * pass.graph.edges.len();
-        let stride = (count.div_ceil(16) | 1) * 16;
+        // An atom's last vector may reach a whole line past its edges.
+        let stride = ((count.div_ceil(16) + 1) | 1) * 16;
         let mut geometry =
             Self { edges: Buffer::dirty(3 * count), values: Buffer::dirty(QUANTITIES * stride), stride };
         // The lanes past the last edge must not hold slow subnormal leftovers.
         for values in vectors_mut(simd, &mut geometry.values).chunks_exact_mut(stride / lanes::<S>()) {
             values[(count - 1) / lanes::<S>()] = splat(simd, 1.0);
         }
-        geometry.gather(pass);
+        geometry.number_edges(pass);
+        geometry.usual_lengths(simd, pass);
+        geometry.differences(simd, pass);
         geometry.features(simd, Positions::Moved, slopes);
         geometry.features(simd, Positions::Input, slopes);
         geometry
@@ -121,7 +124,7 @@ impl Geometry {
     }
 
     #[inline(always)]
-    fn gather(&mut self, pass: &EdgePass<Cpu>) {
+    fn number_edges(&mut self, pass: &EdgePass<Cpu>) {
         let (list, space) = (pass.graph, pass.graph.space);
         let per_sample = list.edges.len();
         let numbered: &mut [Edge] = bytemuck::cast_slice_mut(&mut self.edges);
@@ -131,37 +134,65 @@ impl Geometry {
                 *numbered = Edge { i: first + edge.i, j: first + edge.j, class: edge.class };
             }
         }
-        let (_, [usual, variance]) = self.get_mut([UsualLength, Variance]);
+    }
+
+    #[inline(always)]
+    fn usual_lengths<S: Simd>(&mut self, simd: S, pass: &EdgePass<Cpu>) {
+        let (list, per_sample) = (pass.graph, pass.graph.edges.len());
+        let (edges, [usual, precision]) = self.get_mut([UsualLength, Precision]);
         for sample in 0..pass.frames.rows {
-            let clock = pass.clock.broadcast_row(sample);
-            let outputs =
-                row_mut(usual, sample, per_sample).iter_mut().zip(row_mut(variance, sample, per_sample));
-            for ((usual, variance), length) in outputs.zip(&list.lengths) {
-                *usual = length.mean * clock[0];
-                *variance = (length.spread * clock[0]).powi(2) + 2.0 * clock[1] * clock[1];
+            let [cos, sin] = strip(pass.clock.broadcast_row(sample), 0);
+            for (usual, mean) in row_mut(usual, sample, per_sample).iter_mut().zip(&list.means) {
+                *usual = mean * cos;
+            }
+            for (variance, spread) in row_mut(precision, sample, per_sample).iter_mut().zip(&list.spreads) {
+                *variance = (spread * cos).powi(2) + 2.0 * sin * sin;
             }
         }
+        for variance in &mut vectors_mut(simd, precision)[..edges.len().div_ceil(lanes::<S>())] {
+            *variance = splat(simd, 1.0) / variance.sqrt();
+        }
+    }
 
-        // Each atom as [p, y], padded so that one subtraction serves an edge.
-        let mut atoms = Buffer::zeros(pass.frames.rows * space.atoms * 8);
-        let atoms: &mut [[f32; 8]] = bytemuck::cast_slice_mut(&mut atoms);
-        for (sample, atoms) in atoms.chunks_exact_mut(space.atoms).enumerate() {
+    /// Each atom writes whole vectors, and the next overwrites what reaches past its edges.
+    #[inline(always)]
+    fn differences<S: Simd>(&mut self, simd: S, pass: &EdgePass<Cpu>) {
+        let (space, others, len) = (pass.graph.space, pass.graph.others(), lanes::<S>());
+        // An array over all atoms for each axis of p, and then of y.
+        let stride = pass.frames.rows * space.atoms + len;
+        let mut axes = Buffer::zeros(6 * stride);
+        let (moved, input) = axes.split_at_mut(3 * stride);
+        for sample in 0..pass.frames.rows {
             let reach = pass.clock.broadcast_row(sample)[2];
             let frame = pass.frames.broadcast_row(sample);
             let update = pass.update.map(|update| update.broadcast_row(sample));
-            for (index, atom) in atoms.iter_mut().enumerate() {
-                for axis in 0..space.dim {
+            for axis in 0..space.dim {
+                let moved = row_mut(&mut moved[axis * stride..], sample, space.atoms);
+                let input = row_mut(&mut input[axis * stride..], sample, space.atoms);
+                for (index, (moved, input)) in moved.iter_mut().zip(input).enumerate() {
                     let at = index * space.dim + axis;
-                    atom[axis] = frame[at] + update.map_or(0.0, |update| reach * update[at]);
-                    atom[3 + axis] = frame[at];
+                    *input = frame[at];
+                    *moved = frame[at] + update.map_or(0.0, |update| reach * update[at]);
                 }
             }
         }
-        let (edges, mut out) = self.get_mut::<6>(std::array::from_fn(|k| Difference(Positions::Moved, k)));
-        for (e, edge) in edges.iter().enumerate() {
-            let (i, j) = (atoms[edge.i as usize], atoms[edge.j as usize]);
-            for (k, out) in out.iter_mut().enumerate() {
-                out[e] = i[k] - j[k];
+        let lane_numbers = S::f32s::from_fn(simd, |lane| lane as f32);
+        let (_, outputs) = self.get_mut::<6>(std::array::from_fn(|k| Difference(Positions::Moved, k)));
+        for (out, axis) in outputs.into_iter().zip(axes.chunks_exact(stride)) {
+            for sample in 0..pass.frames.rows {
+                let (out, axis) = (&mut out[sample * space.edges()..], &axis[sample * space.atoms..]);
+                for (i, &own) in axis[..space.atoms].iter().enumerate() {
+                    let mut k = 0;
+                    while k < others {
+                        let window = &axis[k..k + len + 1];
+                        let other = lane_numbers.simd_lt((i as i32 - k as i32) as f32).select(
+                            S::f32s::from_slice(simd, &window[..len]),
+                            S::f32s::from_slice(simd, &window[1..]),
+                        );
+                        (splat(simd, own) - other).store_slice(&mut out[i * others + k..][..len]);
+                        k += len;
+                    }
+                }
             }
         }
     }
@@ -184,8 +215,12 @@ impl Geometry {
                 let d = values[at(Difference(of, axis))];
                 squared = d.mul_add(d, squared);
             }
-            let r = squared.sqrt();
-            let precision = one / values[at(Variance)].sqrt();
+            values[at(Feature(of, 0))] = squared.sqrt() * 0.5;
+        }
+        // In one loop with the root, the chains would be too long for the processor to overlap them.
+        for v in 0..used {
+            let at = |quantity: Quantity| quantity.index() * stride + v;
+            let (r, precision) = (values[at(Feature(of, 0))] * 2.0, values[at(Precision)]);
             let (u, clip_slope) = soft_clip(simd, (r - values[at(UsualLength)]) * precision, STRETCH_LIMIT);
             let near = one / (r + 0.5);
             let (first, second) = (r - BUMPS[0], r - BUMPS[1]);
@@ -222,7 +257,8 @@ impl Geometry {
         for v in 0..used {
             let at = |quantity: Quantity| quantity.index() * stride + v;
             let damping = values[at(Damping)];
-            let (gate, slope) = soft_clip(simd, values[at(Pull)], GATE_LIMIT);
+            let argument = values[at(PullPerLength)].mul_add(values[at(STRETCH)], values[at(Pull)]);
+            let (gate, slope) = soft_clip(simd, argument, GATE_LIMIT);
             values[at(Pull)] = gate * damping;
             if with_slopes {
                 let through_stretch =

@@ -5,6 +5,7 @@
 mod backward;
 mod forward;
 mod geometry;
+mod tangent_rows;
 mod tangents;
 
 pub use backward::backward;
@@ -15,19 +16,20 @@ use super::product::{Write, product};
 use super::vector::row;
 use super::{Buffer, Cpu};
 use crate::Space;
-use crate::backend::{EdgePass, FEATURES, Graph, Length};
+use crate::backend::{EdgePass, FEATURES, Graph};
 use fearless_simd::Simd;
 use geometry::{Geometry, Positions, Quantity};
 use std::ops::Range;
 
-/// Edges that go through the layers together, within the first-level cache.
+/// About so many edges go through the layers together, within the first-level cache.
 const CHUNK_EDGES: usize = 48;
 
 /// One sample's edges, in order.
 pub struct EdgeList {
     space: Space,
     edges: Vec<Edge>,
-    lengths: Vec<Length>,
+    means: Vec<f32>,
+    spreads: Vec<f32>,
 }
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -46,12 +48,23 @@ impl EdgeList {
             .map(|(pair, &class)| Edge { i: pair / atoms, j: pair % atoms, class })
             .filter(|edge| edge.i != edge.j)
             .collect();
-        let lengths = edges.iter().map(|edge| graph.lengths[edge.class as usize]).collect();
-        Self { space: graph.space, edges, lengths }
+        let lengths = edges.iter().map(|edge| graph.lengths[edge.class as usize]);
+        let (means, spreads) = lengths.map(|length| (length.mean, length.spread)).unzip();
+        Self { space: graph.space, edges, means, spreads }
+    }
+
+    /// The edges of one atom.
+    fn others(&self) -> usize {
+        self.space.atoms - 1
+    }
+
+    /// A chunk holds whole atoms.
+    fn chunk_edges(&self) -> usize {
+        CHUNK_EDGES.next_multiple_of(self.others())
     }
 
     fn message_scale(&self) -> f32 {
-        ((self.space.atoms - 1) as f32).sqrt().recip()
+        (self.others() as f32).sqrt().recip()
     }
 }
 

@@ -3,10 +3,11 @@
 //! Lengths and gates have a tangent in each lane. Messages have a row for each tangent.
 
 use super::geometry::{Positions, Quantity::*, STRETCH};
+use super::tangent_rows::{EdgeRows, Summand};
 use super::{Saved, length_slopes};
 use crate::backend::cpu::product::{Left, Write, product};
 use crate::backend::cpu::vector::{
-    add_scaled, dot, lanes, multiply, row, row_mut, splat, vectors, vectors_mut,
+    add, dot, lane_sums, lanes, multiply, row, row_mut, splat, strip, vectors, vectors_mut,
 };
 use crate::backend::cpu::{Buffer, Cpu, copy, zeros};
 use crate::backend::{EdgeOutput, EdgePass, EdgeTangents};
@@ -41,19 +42,19 @@ pub fn tangents<S: Simd>(
         padded,
         first_atom: 0,
         edges: 0..0,
-        positions: BOTH.map(|_| Buffer::zeros(space.coordinates() * padded)),
+        positions: BOTH.map(|_| Buffer::zeros(space.atoms * 3 * padded)),
         lengths: BOTH.map(|_| Buffer::dirty(others * padded)),
         slopes: BOTH.map(|_| Buffer::dirty(others * cols)),
         heads: Buffer::dirty(others * cols),
         gates: Buffer::zeros(others * padded),
         hidden: Buffer::dirty(count.max(others) * cols),
         message: Buffer::dirty(others * cols),
-        gate_lanes: Buffer::dirty(count * lanes::<S>()),
+        gate_lanes: Buffer::zeros(count.next_multiple_of(4) * lanes::<S>()),
         attended: Buffer::dirty(if pass.blocks.attention() { count * cols } else { 0 }),
     };
 
     for sample in 0..pass.frames.rows {
-        atom.load_sample(sample, &given);
+        atom.load_sample(simd, sample, &given);
         let projections = match given.projections {
             Some(tensor) => row(&tensor.buffer, sample, space.atoms * count * 2 * cols),
             None => &no_projections,
@@ -71,6 +72,22 @@ pub fn tangents<S: Simd>(
     EdgeOutput { update, messages: sums }
 }
 
+/// A vector from the start of `values`. Its lanes past the last tangent are never read back.
+#[inline(always)]
+fn load<S: Simd>(simd: S, values: &[f32]) -> S::f32s {
+    match values.get(..lanes::<S>()) {
+        Some(values) => S::f32s::from_slice(simd, values),
+        None => S::f32s::from_fn(simd, |lane| values.get(lane).copied().unwrap_or(0.0)),
+    }
+}
+
+/// The tangents of `p_i − p_j`, from one vector of each atom's three axes.
+#[inline(always)]
+fn separation<S: Simd>(positions: &[S::f32s], i: usize, j: usize) -> [S::f32s; 3] {
+    let (own, other) = (strip::<_, 3>(positions, 3 * i), strip::<_, 3>(positions, 3 * j));
+    [own[0] - other[0], own[1] - other[1], own[2] - other[2]]
+}
+
 /// The work on one atom's edges. Pairs of buffers are indexed by [`Positions`].
 struct Atom<'a> {
     pass: &'a EdgePass<'a, Cpu>,
@@ -81,7 +98,7 @@ struct Atom<'a> {
     /// Of the current sample.
     first_atom: usize,
     edges: Range<usize>,
-    /// The sample's tangents: coordinates × padded.
+    /// The sample's tangents: for each vector of them, atoms × three axes.
     positions: [Buffer; 2],
     /// Tangents of the lengths: edges × padded.
     lengths: [Buffer; 2],
@@ -109,19 +126,24 @@ impl Atom<'_> {
     }
 
     #[inline(always)]
-    fn load_sample(&mut self, sample: usize, given: &EdgeTangents<Cpu>) {
-        self.first_atom = sample * self.pass.graph.space.atoms;
+    fn load_sample<S: Simd>(&mut self, simd: S, sample: usize, given: &EdgeTangents<Cpu>) {
+        let (space, len) = (self.pass.graph.space, lanes::<S>());
+        self.first_atom = sample * space.atoms;
         let [moved, input] = &mut self.positions;
-        let frames = given.frames.broadcast_row(sample).chunks_exact(self.count);
-        for (input, frame) in input.chunks_exact_mut(self.padded).zip(frames) {
-            input[..self.count].copy_from_slice(frame);
-        }
-        moved.copy_from_slice(input);
-        if let Some(update) = given.update {
-            let reach = self.pass.clock.broadcast_row(sample)[2];
-            let updates = update.broadcast_row(sample).chunks_exact(self.count);
-            for (moved, update) in moved.chunks_exact_mut(self.padded).zip(updates) {
-                moved.iter_mut().zip(update).for_each(|(p, f)| *p += reach * f);
+        let (frames, reach) = (given.frames.broadcast_row(sample), self.pass.clock.broadcast_row(sample)[2]);
+        let update = given.update.map(|update| update.broadcast_row(sample));
+        let (moved, input) = (vectors_mut(simd, moved), vectors_mut(simd, input));
+        for v in 0..self.padded / len {
+            for atom in 0..space.atoms {
+                for axis in 0..space.dim {
+                    let from = (atom * space.dim + axis) * self.count + v * len;
+                    let to = (v * space.atoms + atom) * 3 + axis;
+                    input[to] = load(simd, &frames[from..]);
+                    moved[to] = input[to];
+                    if let Some(update) = update {
+                        moved[to] = load(simd, &update[from..]).mul_add(reach, input[to]);
+                    }
+                }
             }
         }
     }
@@ -130,24 +152,19 @@ impl Atom<'_> {
     #[inline(always)]
     fn prepare<S: Simd>(&mut self, simd: S, edges: Range<usize>) {
         self.edges = edges.clone();
-        let (geometry, dim) = (&self.saved.geometry, self.pass.graph.space.dim);
+        let (geometry, atoms) = (&self.saved.geometry, self.pass.graph.space.atoms);
         let (group, width) = (self.padded / lanes::<S>(), self.pass.blocks.width() / lanes::<S>());
         for of in BOTH {
             length_slopes(simd, self.pass, geometry, of, edges.clone(), &mut self.slopes[of as usize]);
-            let (differences, inverse_lengths) = (geometry.difference(of), geometry.get(InverseLength(of)));
+            let ([x, y, z], inverse_lengths) = (geometry.difference(of), geometry.get(InverseLength(of)));
             for (k, e) in edges.clone().enumerate() {
-                let (i, j) = self.ends(e);
-                let positions = vectors(simd, &self.positions[of as usize]);
-                let (own, other) = (row(positions, i, dim * group), row(positions, j, dim * group));
-                for (v, out) in row_mut(vectors_mut(simd, &mut self.lengths[of as usize]), k, group)
-                    .iter_mut()
-                    .enumerate()
-                {
-                    let mut sum = splat(simd, 0.0);
-                    for (axis, difference) in differences[..dim].iter().enumerate() {
-                        sum = (own[axis * group + v] - other[axis * group + v]).mul_add(difference[e], sum);
-                    }
-                    *out = sum * inverse_lengths[e];
+                let ((i, j), inverse) = (self.ends(e), inverse_lengths[e]);
+                let direction = [x[e] * inverse, y[e] * inverse, z[e] * inverse];
+                let positions = vectors(simd, &self.positions[of as usize]).chunks_exact(3 * atoms);
+                let out = row_mut(vectors_mut(simd, &mut self.lengths[of as usize]), k, group);
+                for (out, positions) in out.iter_mut().zip(positions) {
+                    let [x, y, z] = separation::<S>(positions, i, j);
+                    *out = z.mul_add(direction[2], y.mul_add(direction[1], x * direction[0]));
                 }
             }
         }
@@ -169,7 +186,7 @@ impl Atom<'_> {
             (blocks.width(), blocks.width() / lanes::<S>(), self.padded / lanes::<S>());
         let place = self.edges.start * cols..self.edges.end * cols;
         let [hidden, input_slopes] = &mut self.slopes;
-        add_scaled::<S>(vectors_mut(simd, hidden), 1.0, vectors(simd, input_slopes));
+        add::<S>(vectors_mut(simd, hidden), vectors(simd, input_slopes));
         multiply::<S>(vectors_mut(simd, hidden), vectors(simd, &self.saved.hidden_slope[place.clone()]));
         let matrix = self.pass.weights.block(blocks.hidden);
         let sloped = Write { factor: &self.saved.message_slope[place], ..Write::REPLACE };
@@ -235,10 +252,11 @@ impl Atom<'_> {
                 gradient: row(vectors(simd, &self.message), k, width),
             };
             let hidden = &mut self.hidden[..count * cols];
-            let gates = &mut vectors_mut(simd, &mut self.gate_lanes)[..count];
-            edge.spread(simd, sums.is_some().then_some(vectors_mut(simd, hidden)), gates);
-            for (gate, lanes) in row_mut(&mut self.gates, k, self.padded).iter_mut().zip(gates) {
-                *gate = lanes.reduce_sum();
+            let partial = vectors_mut(simd, &mut self.gate_lanes);
+            edge.spread(simd, sums.is_some().then_some(vectors_mut(simd, hidden)), &mut partial[..count]);
+            let gates = row_mut(&mut self.gates, k, self.padded).as_chunks_mut().0;
+            for (gates, partial) in gates.iter_mut().zip(partial.as_chunks().0) {
+                *gates = lane_sums(simd, *partial);
             }
 
             let Some(sums) = &mut sums else { continue };
@@ -266,115 +284,26 @@ impl Atom<'_> {
     /// Adds the tangents of `Σ_j pull·(p_i − p_j)` to `out`, which is dim × count.
     #[inline(always)]
     fn add_update<S: Simd>(&self, simd: S, out: &mut [f32]) {
-        let (geometry, dim, group) =
-            (&self.saved.geometry, self.pass.graph.space.dim, self.padded / lanes::<S>());
-        let (pulls, per_gate, per_length) =
-            (geometry.get(Pull), geometry.get(PullPerGate), geometry.get(PullPerLength));
-        let (positions, differences) =
-            (vectors(simd, &self.positions[0]), geometry.difference(Positions::Moved));
+        let (geometry, group) = (&self.saved.geometry, self.padded / lanes::<S>());
+        let own = |values| row(values, self.edges.start / self.edges.len(), self.edges.len());
+        let [x, y, z] = geometry.difference(Positions::Moved);
+        let (x, y, z, pulls) = (own(x), own(y), own(z), own(geometry.get(Pull)));
+        let (per_gate, per_length) = (own(geometry.get(PullPerGate)), own(geometry.get(PullPerLength)));
         let (gates, lengths) = (vectors(simd, &self.gates), vectors(simd, &self.lengths[0]));
-        for v in 0..group {
+        let positions = vectors(simd, &self.positions[0]).chunks_exact(3 * self.pass.graph.space.atoms);
+        let i = self.ends(self.edges.start).0;
+        for (v, positions) in positions.enumerate() {
             let mut sums = [splat(simd, 0.0); 3];
-            for (k, e) in self.edges.clone().enumerate() {
-                let (i, j) = self.ends(e);
-                let pull = gates[k * group + v].mul_add(per_gate[e], lengths[k * group + v] * per_length[e]);
-                for (axis, sum) in sums.iter_mut().enumerate().take(dim) {
-                    let difference =
-                        positions[(i * dim + axis) * group + v] - positions[(j * dim + axis) * group + v];
-                    *sum = pull.mul_add(differences[axis][e], difference.mul_add(pulls[e], *sum));
+            for k in 0..pulls.len() {
+                let pull = gates[k * group + v].mul_add(per_gate[k], lengths[k * group + v] * per_length[k]);
+                let moved = separation::<S>(positions, i, k + usize::from(k >= i));
+                for (axis, difference) in [x[k], y[k], z[k]].into_iter().enumerate() {
+                    sums[axis] += pull.mul_add(difference, moved[axis] * pulls[k]);
                 }
             }
             for (out, sum) in out.chunks_exact_mut(self.count).zip(sums) {
                 out[v * lanes::<S>()..].iter_mut().zip(sum.as_slice()).for_each(|(out, x)| *out += x);
             }
-        }
-    }
-}
-
-/// What the tangents of one edge's hidden layer are made from.
-struct EdgeRows<'a, S: Simd> {
-    /// The tangents of both atoms' projections: tangents × 2·width.
-    own: &'a [S::f32s],
-    other: &'a [S::f32s],
-    lengths: [&'a [f32]; 2],
-    /// These have `width` vectors.
-    per_length: [&'a [S::f32s]; 2],
-    slope: &'a [S::f32s],
-    gradient: &'a [S::f32s],
-}
-
-impl<S: Simd> EdgeRows<'_, S> {
-    /// Writes the tangents of the hidden layer, and those of the gate as partial sums. It goes through the
-    /// width in strips, so that all that the tangents share stays in registers.
-    #[inline(always)]
-    fn spread(&self, simd: S, mut hidden: Option<&mut [S::f32s]>, gates: &mut [S::f32s]) {
-        gates.fill(splat(simd, 0.0));
-        let width = self.slope.len();
-        for column in (0..width - 1).step_by(2) {
-            self.strip::<2>(column, hidden.as_deref_mut(), gates);
-        }
-        if width % 2 == 1 {
-            self.strip::<1>(width - 1, hidden, gates);
-        }
-    }
-
-    #[inline(always)]
-    fn strip<const V: usize>(&self, column: usize, hidden: Option<&mut [S::f32s]>, gates: &mut [S::f32s]) {
-        let (width, count) = (self.slope.len(), gates.len());
-        let part =
-            |values: &[S::f32s]| -> [S::f32s; V] { *values[column..].first_chunk().expect("a whole strip") };
-        let (per_moved, per_input) = (part(self.per_length[0]), part(self.per_length[1]));
-        let (slope, gradient) = (part(self.slope), part(self.gradient));
-        assert!(self.own.len().min(self.other.len()) >= count * 2 * width);
-        assert!(hidden.as_ref().is_none_or(|hidden| hidden.len() >= count * width));
-        let (own, other) = (self.own[column..].as_ptr(), self.other[width + column..].as_ptr());
-        let out = hidden.map(|hidden| hidden[column..].as_mut_ptr());
-        let lengths = self.lengths[0].iter().zip(self.lengths[1]);
-        for (t, (gate, (&moved, &input))) in gates.iter_mut().zip(lengths).enumerate() {
-            let mut total = *gate;
-            for v in 0..V {
-                // SAFETY: the strip lies within the width, and the assertions cover all `count` rows.
-                unsafe {
-                    let projected = *own.add(t * 2 * width + v) + *other.add(t * 2 * width + v);
-                    let argument = per_moved[v].mul_add(moved, per_input[v].mul_add(input, projected));
-                    total = argument.mul_add(gradient[v], total);
-                    if let Some(out) = out {
-                        *out.add(t * width + v) = argument * slope[v];
-                    }
-                }
-            }
-            *gate = total;
-        }
-    }
-}
-
-/// How a tangent of one edge's message enters the tangent of its atom's sum.
-struct Summand<'a, S: Simd> {
-    share: f32,
-    /// The factor on the tangent of the attention's argument.
-    attention_slope: f32,
-    /// The attention's head and the message.
-    attention: Option<[&'a [S::f32s]; 2]>,
-}
-
-impl<'a, S: Simd> Summand<'a, S> {
-    #[inline(always)]
-    fn new(simd: S, pass: &'a EdgePass<Cpu>, saved: &'a Saved, e: usize) -> Self {
-        let width = pass.blocks.width() / lanes::<S>();
-        let weight = saved.geometry.get(Attention)[e];
-        let share = weight * pass.graph.message_scale();
-        let attention = pass.blocks.attention().then(|| {
-            let heads = vectors(simd, pass.weights.block(pass.blocks.heads));
-            [row(heads, 2, width), row(vectors(simd, &saved.message), e, width)]
-        });
-        Self { share, attention_slope: share * (1.0 - weight), attention }
-    }
-
-    #[inline(always)]
-    fn add(&self, simd: S, sum: &mut [S::f32s], tangent: &[S::f32s]) {
-        add_scaled::<S>(sum, self.share, tangent);
-        if let Some([head, message]) = self.attention {
-            add_scaled::<S>(sum, self.attention_slope * dot(simd, tangent, head), message);
         }
     }
 }
