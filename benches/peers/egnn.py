@@ -90,7 +90,7 @@ def factored(subject: Subject, ops: Operations, dense: bool) -> Field:
         frames = xp.stack([frames[..., axis].T for axis in range(subject.dim)])
         direction, u, given = geometry(frames)
         hidden = weights["embedding"][atom_classes] + biases["embedding"]
-        update = 0
+        update: Array = 0
         for k in range(subject.layers):
             matrix, features = weights[f"{k}.edge_features"], given
             if k == 0:

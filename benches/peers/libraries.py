@@ -34,8 +34,8 @@ def as_f32(values: Array) -> Array:
 
 class Library(ABC):
     ops: Operations
-    jvp: Function
-    vmap: Function
+    jvp: Any
+    vmap: Any
 
     def __init__(self, gpu: int | None, setting: Setting) -> None:
         self.gpu, self.setting = gpu, setting

@@ -368,8 +368,8 @@ Status cuGraphCreate(Graph** graph, unsigned) {
     return in_context([&] { return give(graph, new Graph); });
 }
 
-Status cuGraphAddKernelNode_v2(Graph::Node** node, Graph* graph, Graph::Node* const* dependencies, size_t count,
-                               const KernelNode* kernel) {
+Status cuGraphAddKernelNode_v2(Graph::Node** node, Graph* graph, Graph::Node* const* dependencies,
+                               size_t count, const KernelNode* kernel) {
     return in_context([&] { return give(node, graph->add(dependencies, count, *kernel)); });
 }
 
@@ -377,7 +377,8 @@ Status cuGraphInstantiateWithFlags(Executable** executable, Graph* graph, unsign
     return in_context([&] { return give(executable, new Executable(*graph)); });
 }
 
-Status cuGraphExecKernelNodeSetParams_v2(Executable* executable, Graph::Node* node, const KernelNode* kernel) {
+Status cuGraphExecKernelNodeSetParams_v2(Executable* executable, Graph::Node* node,
+                                         const KernelNode* kernel) {
     return in_context([&] { return executable->set(*node, *kernel); });
 }
 

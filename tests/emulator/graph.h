@@ -32,8 +32,11 @@ struct FrozenLaunch {
         std::vector<void*> pointers;
         for (auto& argument : arguments) pointers.push_back(argument.data());
         const auto &grid = shape.grid, &block = shape.block;
-        return launch_kernel({shape.function->kernel, {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]},
-                              shape.shared_bytes, pointers.data()},
+        return launch_kernel({shape.function->kernel,
+                              {grid[0], grid[1], grid[2]},
+                              {block[0], block[1], block[2]},
+                              shape.shared_bytes,
+                              pointers.data()},
                              shape.function->max_dynamic_shared_bytes);
     }
 };
