@@ -151,6 +151,10 @@ fn mcmc_writes_frames_that_train_takes() {
     scratch.run("train recipe.toml --data frames.npy --device cpu --out run").exits(0);
     let losses = scratch.logged("run", "loss");
     assert!(losses[3] < 0.9 * losses[0], "{losses:?}");
+    scratch.write("nanometres.xyz", "3\n\nO 0 0 0\nH 0 0.076 0.059\nH 0 -0.076 0.059\n".repeat(100));
+    scratch
+        .run("train recipe.toml --data nanometres.xyz --device cpu --out other")
+        .fails(&["frame 0", "unit"]);
     scratch.run("train recipe.toml --from water-1 --device cpu --out other").fails(&["200 K", "300 K"]);
     scratch
         .run("sample run/model.safetensors --method bridge --device cpu --out other")
@@ -239,6 +243,16 @@ fn a_diverging_run_stops_and_keeps_what_was_good() {
 }
 
 #[test]
+fn a_trained_network_can_train_on() {
+    let scratch = Scratch::new();
+    let rest = "loss = { kind = \"finished\", jumps = 4, knee = 2 }\noptimiser.learning_rate = 0.01";
+    scratch.write("recipe.toml", recipe(300, 32, rest));
+    scratch.run("train recipe.toml --from water-1 --device cpu --out run").exits(0);
+    let losses = scratch.logged("run", "loss");
+    assert!(losses[1] > 100.0 * losses[0] && losses[3] < losses[1], "{losses:?}");
+}
+
+#[test]
 fn nothing_is_overwritten() {
     let scratch = Scratch::new();
     scratch.run("sample water-1 --samples 10 --device cpu --out run").exits(0);
@@ -252,6 +266,9 @@ fn nothing_is_overwritten() {
             .run(&format!("{command} --out run/positions.npy"))
             .fails(&["positions.npy", "already exists"]);
     }
+    scratch.run("sample water-1 --device cpu --out run/new/..").fails(&["another run"]);
+    scratch.write("water-1.safetensors.checkpoint", "");
+    scratch.run("fit water-1 --device cpu").fails(&["unfinished fit", "--from"]);
     assert!(before == (scratch.arrays("run"), scratch.summary("run")));
 }
 

@@ -108,6 +108,12 @@ fn a_model_that_rounding_would_harm_gets_full_precision() {
     });
 }
 
+#[test]
+fn a_sample_that_rounding_rejects_counts_against_it() {
+    let rounding = Rounding::between(&[0.0, 0.0, f64::NEG_INFINITY], &[0.0; 3]);
+    assert!(rounding.log_weight == 0.0 && !rounding.is_harmless(), "{rounding}");
+}
+
 /// A route's map and its density, wholly in f64.
 struct Specification<'a> {
     model: &'a Model,

@@ -181,6 +181,7 @@ fn xyz_is_read_in_its_common_spellings() {
         WATER,
         extended,
         &format!("\u{feff}{}", WATER.replace('\n', "\r\n")),
+        &WATER.replace('\n', "\r"),
         &format!("\n{WATER}\n\n"),
         &WATER.replace("water", ""),
         &WATER.replace("water", "some properties of water"),

@@ -34,8 +34,8 @@ def as_f32(values: Array) -> Array:
 
 class Library(ABC):
     ops: Operations
-    jvp: Any
-    vmap: Any
+    jvp: Function
+    vmap: Function
 
     def __init__(self, gpu: int | None, setting: Setting) -> None:
         self.gpu, self.setting = gpu, setting

@@ -15,6 +15,8 @@ from libraries import Library
 from subject import Array, Arrays, Subject
 
 Run = Callable[[], object]
+# The time biases and the clock.
+Times = tuple[Arrays, Array]
 
 # The largest error allowed, as a share of the largest value: in f32, and with TF32.
 TOLERANCES = (5e-4, 3e-2)
@@ -42,7 +44,7 @@ class Task:
                 f"{type(self.library).__name__} and {expected[worst]} in boltzjump"
             )
 
-    def times(self, start: float, end: float) -> tuple[Arrays, Array]:
+    def times(self, start: float, end: float) -> Times:
         features, clock = map(self.ops.array, self.subject.conditioning(start, end))
         return time_biases(self.ops, self.weights, features), clock
 
@@ -129,7 +131,7 @@ class Task:
         plain = library.field(subject, differentiated=False)
         smooth = library.field(subject, differentiated=True)
 
-        def linearise(times: Any, y: Array, tangents: Array) -> tuple[Array, Array]:
+        def linearise(times: Times, y: Array, tangents: Array) -> tuple[Array, Array]:
             """`jacfwd`, on given directions."""
 
             def push(tangent: Array) -> Any:
@@ -139,10 +141,11 @@ class Task:
 
             return library.vmap(push, 0, (None, 0))(tangents)
 
+        def evaluate(times: Times, y: Array) -> Array:
+            return plain(self.weights, *times, y)
+
         examples = self.times(1, 0), ops.array(noise)
-        field = library.compile(
-            lambda times, y: plain(self.weights, *times, y), *examples
-        )
+        field = library.compile(evaluate, *examples)
         linearised = library.compile(linearise, *examples, tangents)
 
         def stages(start: float, end: float) -> list[Any]:

@@ -15,7 +15,7 @@ type Parsed<T> = Result<T, String>;
 
 pub(super) fn read(path: &Path, space: Space, elements: &[String]) -> crate::Result<Vec<f64>> {
     let bytes = std::fs::read(path).map_err(Error::io(path))?;
-    let text = String::from_utf8_lossy(&bytes);
+    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n");
     parse(text.trim_start_matches('\u{feff}'), space, elements).map_err(|problem| Error::file(path, problem))
 }
 

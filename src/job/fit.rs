@@ -9,7 +9,7 @@ use crate::model::{Model, Role};
 use crate::nets::Architecture;
 use crate::target::{System, Target};
 use crate::train::Data;
-use crate::{Result, io};
+use crate::{Error, Result, io};
 use std::path::Path;
 use std::time::Instant;
 
@@ -61,7 +61,10 @@ impl<B: Backend> Job<'_, B> {
         );
         let checkpoint = out.with_added_extension("checkpoint");
         io::check_free(out)?;
-        io::check_free(&checkpoint)?;
+        if checkpoint.exists() {
+            let advice = "this is the work of an unfinished fit; give it to --from, with another --out";
+            return Err(Error::file(&checkpoint, advice));
+        }
         let mut recipes = plan(&system, seed);
         let (mut model, data) = self.prepare(system, sources, recipes[0].frames, seed)?;
         // A model to start from keeps its denoiser's shape.

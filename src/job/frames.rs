@@ -35,6 +35,26 @@ pub(super) fn read_training_frames(system: &System, path: &Path) -> Result<Vec<f
             format!("training needs at least {MIN_FRAMES} frames, and this file has {count}"),
         ));
     }
+    check_energies(system, &frames).map_err(|problem| Error::file(path, problem))?;
     space.centre(&mut frames);
     Ok(frames)
+}
+
+/// Refuses a frame that no thermal motion reaches: that adds about kT/2 for each degree of freedom.
+fn check_energies(system: &System, frames: &[f64]) -> std::result::Result<(), String> {
+    let (mut start, mut energies) = ([0.0], vec![0.0; frames.len() / system.space().coordinates()]);
+    system.evaluate(&system.start(), &mut start, None);
+    system.evaluate(frames, &mut energies, None);
+    let limit = start[0] + (100.0 + 10.0 * system.space().freedoms() as f64) * system.thermal_energy();
+    match energies.iter().position(|energy| energy.is_nan() || *energy > limit) {
+        None => Ok(()),
+        Some(index) => Err(format!(
+            "frame {index} (from 0) has {:.3e} kJ/mol, which {} does not reach at {} K; check the unit (nm in \
+             .npy, ångström in XYZ), the order of the atoms ({}) and that no periodic box splits the frame",
+            energies[index],
+            system.name,
+            system.temperature,
+            system.elements.join(" ")
+        )),
+    }
 }

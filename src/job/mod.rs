@@ -24,7 +24,7 @@ use crate::nets::Egnn;
 use crate::target::System;
 use crate::{Error, Progress, Result, io};
 use frames::read_training_frames;
-use std::io::ErrorKind;
+use std::ffi::OsString;
 use std::path::Path;
 use std::time::Instant;
 
@@ -65,18 +65,18 @@ pub fn system(name: &str, kelvin: Option<f64>) -> Result<System> {
 
 /// Refuses an output folder that holds anything or cannot be written.
 fn check_folder(folder: &Path) -> Result<()> {
-    match std::fs::read_dir(folder).map(|mut entries| entries.next()) {
-        Ok(Some(entry)) => {
-            let name = entry.map_err(Error::io(folder))?.file_name();
-            let problem = format!(
-                "this folder holds another run or other files, such as {}; name a new or empty one with --out",
-                name.display()
-            );
-            Err(Error::file(folder, problem))
+    let names: Vec<_> = std::fs::create_dir_all(folder)
+        .and_then(|()| std::fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect())
+        .map_err(Error::io(folder))?;
+    let is_partial = |name: &&OsString| name.as_encoded_bytes().ends_with(b".partial");
+    let problem = match (names.iter().find(|name| !is_partial(name)), names.first()) {
+        (_, None) => return io::check_free(&folder.join("summary.json")),
+        (Some(name), _) => format!("another run or other files, such as {}", name.display()),
+        (None, Some(name)) => {
+            format!("hidden files of a run that is under way or was interrupted, such as {}", name.display())
         }
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io(folder)(error)),
-        _ => io::check_free(&folder.join("summary.json")),
-    }
+    };
+    Err(Error::file(folder, format!("this folder holds {problem}; name a new or empty one with --out")))
 }
 
 /// Saves a finished model, and only then removes the checkpoint that it outdates.

@@ -141,7 +141,7 @@ impl<'a, B: Backend> Inverse<'a, B> {
         // Tensor cores round the map that made the target. Where the map is nearly singular, that
         // would put the root out of the sample's reach, so its target is made again without them.
         open.retain(|search| search.miss.is_finite());
-        if !B::SINGLE_CORE && open.iter().all(|search| search.own.is_some()) {
+        if B::ROUNDS && open.iter().all(|search| search.own.is_some()) {
             let targets =
                 self.apply(&self.step.forward, &open, |search| search.own.as_ref().unwrap_or(&search.guess))?;
             for (search, target) in open.iter_mut().zip(targets) {

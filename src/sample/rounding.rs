@@ -10,10 +10,10 @@ use crate::model::{Model, Route};
 const LOG_WEIGHT_LIMIT: f64 = 0.01;
 const LOG_Z_LIMIT: f64 = 1e-3;
 
-/// The differences between two sets of samples from the same noise, over those that both accepted.
+/// The differences between two sets of samples from the same noise.
 #[derive(Clone, Copy, Debug)]
 pub struct Rounding {
-    /// The root mean square.
+    /// The root mean square, over the samples that both accepted.
     pub log_weight: f64,
     pub log_z: f64,
 }
@@ -31,12 +31,10 @@ impl Rounding {
     pub fn between(rounded: &[f64], exact: &[f64]) -> Self {
         let pairs = || rounded.iter().zip(exact).filter(|(a, b)| a.is_finite() && b.is_finite());
         let largest = pairs().map(|(_, exact)| *exact).fold(f64::MIN, f64::max);
-        let sum = |term: &dyn Fn(f64, f64) -> f64| {
-            pairs().map(|(a, b)| term(a - largest, b - largest)).sum::<f64>()
-        };
+        let total = |log_weights: &[f64]| log_weights.iter().map(|x| (x - largest).exp()).sum::<f64>();
         Self {
-            log_weight: (sum(&|a, b| (a - b).powi(2)) / pairs().count() as f64).sqrt(),
-            log_z: (sum(&|a, _| a.exp()) / sum(&|_, b| b.exp())).ln(),
+            log_weight: (pairs().map(|(a, b)| (a - b).powi(2)).sum::<f64>() / pairs().count() as f64).sqrt(),
+            log_z: (total(rounded) / total(exact)).ln(),
         }
     }
 

@@ -13,8 +13,10 @@ const MIN_SHARD: usize = 16;
 const MAX_SHARDS: usize = 64;
 /// Steps between looks at the loss, each of which waits for the device.
 const REPORT_STEPS: u64 = 100;
-/// A run has diverged when its loss is this many times that of its first step.
+/// A run has diverged when its loss is this many times that of its first step, or of `SMALL_LOSS` if that is
+/// more: a trained network's loss rises a long way when its training goes on.
 const DIVERGED: f64 = 100.0;
+const SMALL_LOSS: f64 = 0.1;
 
 /// The means over the steps since the last report.
 pub struct Report {
@@ -79,8 +81,8 @@ impl<B: Backend> Trainer<'_, B> {
                 let gradient_norm = take(&mut norms)?;
                 let average: Vec<f16> =
                     backend.download(&optimiser.state.average)?.into_iter().map(f16::from_f32).collect();
-                let first_loss = *first_loss.get_or_insert(loss);
-                if !(loss <= DIVERGED * first_loss
+                let first_loss: f64 = *first_loss.get_or_insert(loss);
+                if !(loss <= DIVERGED * first_loss.max(SMALL_LOSS)
                     && gradient_norm.is_finite()
                     && average.iter().all(|x| x.is_finite()))
                 {

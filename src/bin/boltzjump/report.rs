@@ -65,11 +65,11 @@ pub fn sample(summary: &Summary, out: &Path) -> String {
         ),
         ("saved in", out.display().to_string()),
     ];
-    if effective < FEW_EFFECTIVE_SAMPLES || summary.pareto_k.is_some_and(|k| k > HEAVY_TAIL) {
-        rows.push((
-            "warning",
-            "a few weights dominate, so the errors above may be too small; use more samples or steps".into(),
-        ));
+    let advice = "so the errors above may be too small; use more samples or steps";
+    if effective < FEW_EFFECTIVE_SAMPLES {
+        rows.push(("warning", format!("there are few effective samples, {advice}")));
+    } else if summary.pareto_k.is_some_and(|k| k > HEAVY_TAIL) {
+        rows.push(("warning", format!("a few weights dominate, {advice}")));
     }
     table(format!("{system} at {temperature} K: {samples} samples by {sampler} on {device}"), &rows)
 }
