@@ -43,7 +43,7 @@ fn plan(system: &System, seed: u64) -> [Recipe; 3] {
         network: Some(network),
         optimiser: OptimiserSettings { learning_rate, ..Default::default() },
     };
-    let jumps = (freedoms / 4 + 2).min(12);
+    let jumps = (freedoms / 4 + 3).min(12);
     [
         stage(LossSettings::Denoiser {}, 3000, 3e-3),
         stage(LossSettings::bctm(), 500, 2e-3),

@@ -64,7 +64,7 @@ fn default_side_weight() -> f64 {
 }
 
 fn default_knee() -> f64 {
-    4.0
+    2.0
 }
 
 impl LossSettings {
