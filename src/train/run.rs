@@ -43,7 +43,9 @@ impl<B: Backend> Trainer<'_, B> {
     pub fn run(&self, egnn: Egnn, start: &[f32], mut report: impl FnMut(Report) -> Result<()>) -> Result<()> {
         let backend = self.backend;
         let tile = backend.tile(egnn.work(Mode::Training));
-        let shard_rows = MIN_SHARD.max(self.batch.div_ceil(MAX_SHARDS)).next_multiple_of(tile);
+        // A power of two of equal shards keeps the usual numbers of threads equally busy.
+        let shards = 1 << self.batch.div_ceil(MIN_SHARD.max(tile)).clamp(1, MAX_SHARDS).ilog2();
+        let shard_rows = self.batch.div_ceil(shards);
         let mut losses: Vec<_> = (0..self.batch.div_ceil(shard_rows)).map(|_| backend.sums(1)).collect();
         let mut optimiser = Optimiser::new(backend, start, self.optimiser, self.steps);
         let mut student = Network::new(backend, egnn, &optimiser.state.parameters, Precision::Fast);

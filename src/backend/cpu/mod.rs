@@ -109,13 +109,13 @@ impl Backend for Cpu {
     fn tile(&self, Work { space, width, layers, mode }: Work) -> usize {
         let atoms = 6 * space.atoms * width;
         let kept = layers * (atoms + space.edges() * (4 * width + 40));
-        let numbers = match mode {
-            Mode::Forward => atoms + 40 * space.edges(),
-            Mode::Tangents(count) => kept + count * atoms,
+        let samples = match mode {
+            Mode::Forward => TILE_NUMBERS / (atoms + 40 * space.edges()),
+            Mode::Tangents(count) => TILE_NUMBERS / (kept + count * atoms),
             // Every tile rewrites the whole gradient, which outweighs leaving the cache.
-            Mode::Training => kept / 4,
+            Mode::Training => (4 * TILE_NUMBERS / kept).max(width / 3 / space.atoms),
         };
-        1 << (TILE_NUMBERS / numbers).clamp(1, 64).ilog2()
+        1 << samples.clamp(1, 64).ilog2()
     }
 
     fn upload(&self, rows: usize, cols: usize, values: &[f32]) -> Tensor<Self> {
