@@ -75,8 +75,16 @@ fn samples_do_not_depend_on_the_order_of_threads_or_the_size_of_the_gpu() {
 
 #[test]
 fn training_steps_match_the_cpus() {
+    // The residuals of a finished model are as small as the rounding, so this one is barely trained.
+    let first = Scratch::new();
+    first.write(
+        "recipe.toml",
+        recipe(100, 16, "loss.kind = \"denoiser\"\nnetwork = { width = 32, layers = 3 }"),
+    );
+    first.run("train recipe.toml --device cpu --out run").exits(0);
     for loss in ["kind = \"denoiser\"", "kind = \"bctm\"", "kind = \"finished\", jumps = 5"] {
         let scratch = Scratch::new();
+        scratch.write("start", first.read("run/model.safetensors"));
         scratch.write(
             "recipe.toml",
             recipe(3, 13, &format!("loss = {{ {loss} }}\noptimiser.learning_rate = 1e-3")),
@@ -85,16 +93,16 @@ fn training_steps_match_the_cpus() {
             &scratch,
             Build::Sanitized,
             &[],
-            "train recipe.toml --from water-1 --device cuda --out gpu",
+            "train recipe.toml --from start --device cuda --out gpu",
         ) else {
             return;
         };
         run.exits(0);
-        scratch.run("train recipe.toml --from water-1 --device cpu --out cpu").exits(0);
+        scratch.run("train recipe.toml --from start --device cpu --out cpu").exits(0);
         // The second line of the log comes after two updates of the weights.
         for column in ["loss", "gradient_norm"] {
             let logs = |folder| scratch.logged(folder, column).iter().map(|x| x.ln()).collect::<Vec<_>>();
-            assert_within(&logs("gpu"), &logs("cpu"), 0.03);
+            assert_within(&logs("gpu"), &logs("cpu"), 0.01);
         }
     }
 }
@@ -120,9 +128,9 @@ fn doctor_compares_every_operation() {
 
 #[test]
 fn a_wrong_kernel_stops_every_job_before_it_starts() {
-    let scratch = Scratch::new();
-    scratch.write("recipe.toml", recipe(3, 8, "loss.kind = \"denoiser\""));
     for command in ["sample water-1", "train recipe.toml", "tune water-1"] {
+        let scratch = Scratch::new();
+        scratch.write("recipe.toml", recipe(3, 8, "loss.kind = \"denoiser\""));
         let Some(run) = emulated(
             &scratch,
             Build::Plain,
