@@ -24,7 +24,7 @@ class Setting:
     # On a CPU: one single-threaded process on each core, or one process with all threads.
     threaded: bool = False
     # For torch.compile on a CPU: oneDNN's products, or MKL's.
-    onednn: bool = True
+    onednn: bool = False
 
 
 def as_f32(values: Array) -> Array:
