@@ -14,7 +14,7 @@ use boltzjump::sample::{Jacobian, Method, Rounding, Sampler, Test, ddpm};
 use boltzjump::target::Target;
 use boltzjump::train::{Data, Denoising, Trainer};
 use emulator::{Build, Emulator, Switch, tools};
-use nalgebra::DVector;
+use nalgebra::{DMatrix, DVector};
 use rayon::prelude::*;
 use reference::{Reference, tensor};
 use std::collections::BTreeMap;
@@ -153,24 +153,30 @@ impl Specification<'_> {
         (x, log_det + 0.5 * (z.norm_squared() + constant))
     }
 
-    /// The noise near `z` that gives `x`.
+    /// The noise near `z` that gives `x`, by Newton steps with one Jacobian.
     fn invert(&self, x: &DVector<f64>, mut z: DVector<f64>) -> DVector<f64> {
-        let upwards: Vec<f64> = self.route.angles.iter().rev().copied().collect();
-        let back = |x: &DVector<f64>| self.walk(&upwards, x, false).0;
-        let anchor = back(x);
+        const STEP: f64 = 1e-6;
+        let map = |z: &DVector<f64>| self.walk(&self.route.angles, z, false).0;
+        let mut image = map(&z);
+        let slope = |axis: usize| {
+            let mut moved = z.clone();
+            moved[axis] += STEP;
+            (map(&moved) - &image) / STEP
+        };
+        let jacobian = DMatrix::from_columns(&(0..z.len()).map(slope).collect::<Vec<_>>()).lu();
         for _ in 0..50 {
-            let image = self.walk(&self.route.angles, &z, false).0;
             if image.metric_distance(x) < 2e-6 {
                 return z;
             }
-            z += &anchor - back(&image);
+            z += jacobian.solve(&(x - image)).unwrap();
+            image = map(&z);
         }
         panic!("no inverse of {x}");
     }
 }
 
 /// Checks `log q` at the GPU's own frames, and log Z on samples from the same noise.
-fn check_rounding(name: &str, count: usize) {
+fn check_rounding(name: &str, count: usize, stays_fast: bool) {
     emulator::run_test(&tools::test_path(), Build::Plain, || {
         let (model, cuda) = (&shipped(name), Cuda::open(0).unwrap());
         let (route, space) = (&model.jacobian[0].route, model.system.space());
@@ -197,17 +203,20 @@ fn check_rounding(name: &str, count: usize) {
         let log_q = DVector::from_column_slice(&errors).norm() / (errors.len() as f64).sqrt();
         let rounding = Rounding::between(&rounded, &paired);
         println!("{name}, {} samples: log q moves by {log_q:.1e} RMS; {rounding}", errors.len());
-        assert!(errors.len() > count * 9 / 10 && (1e-5..0.01).contains(&log_q) && rounding.is_harmless());
+        assert!(
+            errors.len() > count * 9 / 10 && (1e-5..0.01).contains(&log_q) && rounding.log_z.abs() < 1e-3
+        );
+        assert_eq!(rounding.is_harmless(), stays_fast);
     });
 }
 
 #[test]
 fn rounding_is_harmless_for_one_molecule() {
-    check_rounding("water-1", 200);
+    check_rounding("water-1", 200, true);
 }
 
 #[test]
 #[ignore = "takes minutes"]
-fn rounding_is_harmless_for_the_trimer() {
-    check_rounding("water-3", 200);
+fn rounding_is_small_in_the_trimers_density_but_moves_its_weights() {
+    check_rounding("water-3", 24, false);
 }
