@@ -1,53 +1,86 @@
-// output = activation((input ⊙ input_slope)·matrix + addend)
+// output = activation((input·matrix + addend) ⊙ factor)
 //
-// Shapes: input is rows × matrix.rows and output is rows × matrix.cols. With a slope on the input and a
-// transposed matrix, this is also the gradient of a dense layer's input.
-// Threads: a warp for each patch of 16 × 64. Neighbouring warps share their input rows through L1, where the
-// matrix stays too: the kernel is bound by the activations' traffic. No shared memory.
+// Shapes: input is rows × inputs and output is rows × outputs. In `dense_product_compact` they and the addend
+// are compact (rows.cuh).
+// Threads: a warp for each 16 rows or, where those are few, `ways` warps that share the columns. The matrix
+// stays in L1: the kernel is bound by the activations' traffic. Shared memory: a sheet of the input for each
+// warp.
 #include "product.cuh"
+#include "rows.cuh"
 
-// A matrix whose rows each serve `repeat` consecutive rows of the output. Absent if `values` is null.
+// A matrix whose rows each serve `repeat` consecutive rows of the output.
+template <bool COMPACT>
 struct RepeatedRows {
-    const float* values;
+    Rows<COMPACT> rows;
     int repeat;
 
-    DEVICE float4 at(int row, int col, int cols) const {
-        return four(row_of(values, row / repeat, cols) + col);
+    // A function from (fragment, own) to the numbers that serve this lane's rows of the output.
+    DEVICE auto serving(const int (&output_rows)[2]) const {
+        const auto start = [&](unsigned row) {
+            return rows.values ? rows.at(repeat == 1 ? row : row / repeat, 0) : nullptr;
+        };
+        return [upper = start(output_rows[0]), lower = start(output_rows[1]),
+                stride = rows.fragment_stride()](int fragment, int own) {
+            return Rows<COMPACT>::read((own ? lower : upper) + fragment * stride).value();
+        };
     }
 };
 
+template <bool COMPACT>
 struct Dense {
-    const float* input;
-    const float* input_slope;  // or null
+    Rows<COMPACT> input, output;
     Matrix matrix;
-    RepeatedRows addend, factor;
-    float* output;
+    RepeatedRows<COMPACT> addend;
+    RepeatedRows<false> factor;
     float* output_slope;  // or null
-    int rows, silu;
+    int silu, ways_log2;
 };
 
-DEVICE void run_dense(const Dense& dense, bool full) {
-    using WarpPatch = Patch<2, 4>;
-    const int inputs = dense.matrix.rows, outputs = dense.matrix.cols;
-    const int index = grid_warp();
-    if (index >= WarpPatch::count(dense.rows, outputs)) return;
-    WarpPatch patch(index, dense.rows, outputs);
-    patch.add_product(
-        [&](int row, int col) {
-            const float4 value = four(row_of(dense.input, row, inputs) + col);
-            return dense.input_slope ? value * four(row_of(dense.input_slope, row, inputs) + col) : value;
-        },
-        dense.matrix, full);
-    patch.for_each([&](int row, int col, float4 value) {
-        if (dense.addend.values) value = value + dense.addend.at(row, col, outputs);
-        if (dense.factor.values) value = value * dense.factor.at(row, col, outputs);
-        if (dense.silu) {
-            const Silu activated = silu(value);
-            value = activated.value;
-            if (dense.output_slope) four(row_of(dense.output_slope, row, outputs) + col) = activated.slope;
+template <bool FULL, bool COMPACT>
+DEVICE void run_dense(const Dense<COMPACT>& dense) {
+    const int index = grid_warp(), ways = 1 << dense.ways_log2,
+              first_row = (index >> dense.ways_log2) * FRAGMENT;
+    const int count = dense.input.rows;
+    if (first_row >= count) return;
+    // Rows past the end repeat the last, so that a tail takes the same path as any other row.
+    const int rows[2] = {min(first_row + own_row(0), count - 1), min(first_row + own_row(1), count - 1)};
+    const Sheet<FULL> input{ptx::dynamic_shared<char>() +
+                            warp() * dense.matrix.down * Sheet<FULL>::FRAGMENT_BYTES};
+#pragma unroll 2
+    for (int fragment = 0; fragment < dense.matrix.down; ++fragment) {
+        const auto upper = dense.input.read(dense.input.at(rows[0], fragment));
+        const auto lower = dense.input.read(dense.input.at(rows[1], fragment));
+        if constexpr (COMPACT) {
+            input.store(fragment, 0, upper);
+            input.store(fragment, 1, lower);
+        } else {
+            input.store(fragment, 0, upper.value());
+            input.store(fragment, 1, lower.value());
         }
-        four(row_of(dense.output, row, outputs) + col) = value;
-    });
+    }
+    const auto addend = dense.addend.serving(rows);
+    const auto factor = dense.factor.serving(rows);
+    sheet_product(
+        input, dense.matrix,
+        [&](int fragment, int own) { return dense.addend.rows.values ? addend(fragment, own) : splat(0); },
+        [&](int fragment, int own, float4 value) {
+            const bool live = first_row + own_row(own) < count;
+            if (dense.factor.rows.values) value = value * factor(fragment, own);
+            if (!COMPACT && dense.silu) {
+                const Silu activated = silu<FULL>(value);
+                value = activated.value;
+                if (dense.output_slope && live) {
+                    four(row_of(dense.output_slope, rows[own], dense.output.cols) + own_col(fragment)) =
+                        activated.slope;
+                }
+            }
+            if (live) *dense.output.at(rows[own], fragment) = Rows<COMPACT>::Numbers::of(value);
+        },
+        index & (ways - 1), ways);
 }
 
-PRODUCT_KERNELS(dense_product, 2, Dense, run_dense)
+PRODUCT_KERNELS(dense_product, THREADS, 3, Dense<false>, run_dense)
+
+KERNEL(THREADS, 4) dense_product_compact(const Dense<true> dense) {
+    run_dense<false>(dense);
+}

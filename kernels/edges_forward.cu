@@ -3,9 +3,9 @@
 //   F'_i = F_i + Σ_j weight_ij·(p_i − p_j)        M_i = Σ_j share_ij·m_ij
 //
 // Shapes: update is nodes × dim, and messages nodes × width.
-// Threads: persistent blocks take tiles of edges (edge_tile.cuh), and their warps share each tile's two
-// products. Then a thread for each node and four columns sums over the senders.
-// Shared memory: two matrices where they fit, and 176 + 2·4·width bytes for each edge of a tile.
+// Threads: a warp takes 16 nodes through their senders together, one edge of each at a time. So no sum
+// crosses threads, and there are no barriers. Shared memory: for each warp, the features and a sheet of
+// activations. With messages also their sums in f32, and with attention a sheet of them.
 #include "edge_network.cuh"
 
 struct EdgesForward {
@@ -14,26 +14,60 @@ struct EdgesForward {
     float* messages;  // or null
 };
 
-DEVICE void run_forward(const EdgesForward& forward, bool full) {
+template <bool FULL>
+DEVICE void run_forward(const EdgesForward& forward) {
     const EdgePass& pass = forward.pass;
-    const Workspace shared(pass, full);
-    for_each_tile(pass, [&](Tile tile) {
-        run_network<false>(pass, shared, tile);
-        read_heads<false>(pass, shared, tile);
-        for_each_element<1>(tile.nodes, pass.dim, [&](int node, int axis) {
-            const float* start = tile.first_sender > 0 ? forward.update : pass.update;
-            float sum = start ? row_of(start, tile.first_node + node, pass.dim)[axis] : 0.0f;
-            for (int sender = 0; sender < tile.senders; ++sender) {
-                const Edge& edge = shared.edges[node * tile.senders + sender];
-                sum = fmaf(edge.scalars.weight, edge.difference[axis], sum);
-            }
-            row_of(forward.update, tile.first_node + node, pass.dim)[axis] = sum;
+    const Workspace<FULL> shared(pass);
+    const int fragments = pass.fragments(), summed = forward.messages ? fragments : 0;
+    const Sheet<FULL> features{shared.of_warp(warp())}, activations = features.shifted(features.stride);
+    float4* const totals = reinterpret_cast<float4*>(activations.first + fragments * activations.stride);
+    const Sheet<FULL> messages{reinterpret_cast<char*>(totals + 2 * WARP * fragments)};
+    const auto total = [&](int fragment, int own) -> float4& {
+        return totals[(2 * fragment + own) * WARP + lane()];
+    };
+
+    const BlockShare chunks(divide_up(pass.nodes, FRAGMENT));
+    for (int chunk = chunks.begin + warp(); chunk < chunks.end; chunk += warps()) {
+        const int first_node = FRAGMENT * chunk, node = first_node + edge_row();
+        warp_prefetch(row_of(pass.projections, first_node, 2 * pass.width),
+                      min(pass.nodes - first_node, FRAGMENT) * 2 * pass.width * sizeof(float));
+        // Rows past the end repeat the last node.
+        const Receiver receiver(pass, min(node, pass.nodes - 1));
+        float update[3] = {};
+        for_each_place(summed, [&](int fragment, int own) { total(fragment, own) = splat(0); });
+#pragma unroll 1
+        for (int number = 0; number < pass.senders(); ++number) {
+            const Edge edge = measure_edge<false>(pass, receiver, number, features);
+            const EdgeScalars scalars = run_network(
+                shared, edge, features, activations, [](int, int, Silu) {},
+                [&](int fragment, int own, Silu message) {
+                    if (!forward.messages) return;
+                    if (pass.attention) return messages.store(fragment, own, message.value);
+                    total(fragment, own) =
+                        multiply_add(pass.plain_share(), message.value, total(fragment, own));
+                });
+#pragma unroll
+            for (int axis = 0; axis < 3; ++axis)
+                update[axis] = fmaf(scalars.weight, edge.difference[axis], update[axis]);
+            if (!pass.attention) continue;
+            const RowFactors shares(scalars.share);
+            for_each_place(summed, [&](int fragment, int own) {
+                total(fragment, own) =
+                    multiply_add(shares.of[own], messages.load(fragment, own), total(fragment, own));
+            });
+        }
+#pragma unroll
+        for (int axis = 0; axis < 3; ++axis) {
+            if (takes_frame() || node >= pass.nodes || axis >= pass.dim) break;
+            const float before = pass.update ? row_of(pass.update, node, pass.dim)[axis] : 0.0f;
+            row_of(forward.update, node, pass.dim)[axis] = before + update[axis];
+        }
+        for_each_place(summed, [&](int fragment, int own) {
+            if (first_node + own_row(own) >= pass.nodes) return;
+            four(row_of(forward.messages, first_node + own_row(own), pass.width) + own_col(fragment)) =
+                total(fragment, own);
         });
-        if (!forward.messages) return;
-        sum_over_senders(pass, tile, forward.messages, pass.width, [&](int row, int col) {
-            return shared.edges[row].scalars.share * shared.vectors(MESSAGE)(row, col);
-        });
-    });
+    }
 }
 
-PRODUCT_KERNELS(edges_forward, 2, EdgesForward, run_forward)
+PRODUCT_KERNELS(edges_forward, EDGE_THREADS, 1, EdgesForward, run_forward)

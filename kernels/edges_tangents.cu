@@ -1,310 +1,251 @@
-// Directional derivatives of `edges_forward`. Each tile is computed again and linearised once for all
-// tangents. With dz = dP_i + dQ_j, and dr and dρ the tangents of the lengths of p_i − p_j and y_i − y_j:
+// Directional derivatives of `edges_forward`, by the formulas of edge_linearisation.cuh.
 //
-//   d weight = q·dz + α·dr + β·dρ       q, α and β from one backward product an edge; d share likewise
-//   dm       = SiLU'₂ ⊙ ((SiLU'₁ ⊙ dz + dr·v + dρ·w)·hidden)       v and w from the features' slopes
+// The products are transposed: the tangents' da are the right operand, 8 at a time. The left operand is the
+// hidden matrix with an edge's SiLU'₂ folded in, and three further rows (p_i − p_j) ⊗ q. So the tensor cores
+// also take the sum over the senders, for dM and dF' alike.
 //
-// So only dm needs a product for each tangent, and `edges_tangents_cheap` takes the two cases that have none.
-// Without messages, dm is not wanted. In the first layer, dz = 0 and dr = dρ, so dm is dρ times one vector.
-//
-// Shapes: tangents of positions are nodes × dim × count, and those of features (nodes·count) × columns.
-// Threads: persistent blocks take tiles of edges (edge_tile.cuh). A quad carries a bundle, which is four
-// tangents of one node, through the node's senders with the sums in registers. So a warp's products have 32
-// rows, and no sum crosses threads. Each lane does the geometry of one of its bundle's tangents.
-// Shared memory: two matrices where they fit, and 176 + n·4·width bytes for each edge of a tile, where n is 4
-// without messages, 5 with them, and 7 with attention too.
-#include "edge_network.cuh"
+// Shapes: tangents of positions are nodes × dim × count, and those of features (nodes·count) × columns, which
+// are compact (rows.cuh) unless the precision is full.
+// Threads: a warp linearises the edges into a few nodes or, past 16 senders, some of those into one. It then
+// takes one node at a time, with a lane for each tangent in the geometry. There are no barriers. Shared
+// memory: a `Linearisation` for each warp.
+#include "edge_linearisation.cuh"
+#include "rows.cuh"
 
+template <bool FULL>
 struct EdgesTangents {
     EdgePass pass;
     const float* frames;
-    const float* update;       // or null
-    const float* projections;  // or null
+    const float* update;      // or null
+    Rows<!FULL> projections;  // or null
     float* new_update;
-    float* messages;  // or null
-    int count;
-
-    DEVICE bool attends() const { return pass.attention && messages; }
+    Rows<!FULL> messages;  // or null
+    // `attention_bytes` for each warp of the grid if there are messages with attention, or else null.
+    char* attention_sheets;
+    int count, tile_nodes, tile_senders, attention_bytes;
 };
 
-// The vectors of the linearisation: the q of `weight` and of `share`, w and v. They take the places of what
-// is no longer needed, and only attention needs the messages themselves.
-constexpr int WEIGHT_GRADIENT = ACTIVATION, BY_FRAME_LENGTH = NETWORK_VECTORS,
-              SHARE_GRADIENT = NETWORK_VECTORS + 1;
-
-DEVICE int by_length_vectors(const EdgesTangents& tangents) {
-    return tangents.pass.attention ? NETWORK_VECTORS + 2 : MESSAGE;
-}
-
-// In the first layer, dm/dρ takes the place of SiLU'₂.
-constexpr int MESSAGE_BY_LENGTH = SECOND_SLOPE;
-
-// Fills those vectors and the edges' slopes by their lengths, and ends with a barrier.
-template <bool PRODUCTS>
-DEVICE void linearise(const EdgesTangents& tangents, const Workspace& shared, Tile tile) {
-    const EdgePass& pass = tangents.pass;
-#pragma unroll 1
-    for (int of_share = 0; of_share <= tangents.attends(); ++of_share) {
-        pull_back(
-            shared, tile,
-            [&](int row, int col) {
-                const EdgeScalars& scalars = shared.edges[row].scalars;
-                const float4 by_message = of_share ? scalars.by_head[2] * head(pass, 2, col)
-                                                   : weight_by_message(pass, scalars, col);
-                return by_message * shared.vectors(SECOND_SLOPE)(row, col);
-            },
-            shared.vectors(of_share ? SHARE_GRADIENT : WEIGHT_GRADIENT),
-            [&](EdgeScalars& scalars) {
-                return of_share ? scalars.share_by_length : scalars.weight_by_length;
-            });
-    }
-    const auto first_layer_by_length = [&](int begin, int end, Vectors result) {
-        tile_product(
-            shared, tile,
-            [&](int row, int col) {
-                return feature_columns(shared.edges[row].feature_slopes, col, begin, end);
-            },
-            FEATURE_MATRIX,
-            [&](int row, int col, float4 product) {
-                result(row, col) = product * shared.vectors(FIRST_SLOPE)(row, col);
-            });
-    };
-    if (PRODUCTS) {
-        first_layer_by_length(0, FEATURES, shared.vectors(by_length_vectors(tangents)));
-        first_layer_by_length(FEATURES, EDGE_FEATURES, shared.vectors(BY_FRAME_LENGTH));
-    } else if (tangents.messages) {
-        first_layer_by_length(0, EDGE_FEATURES, shared.vectors(BY_FRAME_LENGTH));
-        __syncthreads();
-        tile_product(shared, tile, shared.vectors(BY_FRAME_LENGTH), HIDDEN_MATRIX,
-                     [&](int row, int col, float4 product) {
-                         shared.vectors(MESSAGE_BY_LENGTH)(row, col) =
-                             product * shared.vectors(SECOND_SLOPE)(row, col);
-                     });
-    }
-    __syncthreads();
-}
-
-// One number for each of a bundle's tangents.
-struct PerTangent {
-    float of[QUAD];
-
-    // From the lanes that own the tangents.
-    static DEVICE PerTangent gather(float own) {
-        PerTangent all;
-#pragma unroll
-        for (int index = 0; index < QUAD; ++index) {
-            all.of[index] = __shfl_sync(ALL_LANES, own, QUAD * quad() + index);
-        }
-        return all;
-    }
-
-    // The quad's sum for this lane's own tangent. Each exchange halves what a lane still has to carry.
-    DEVICE float own_sum() const {
-        const auto exchange = [](float first, float second, int bit) {
-            const bool keeps_second = member() & bit;
-            return (keeps_second ? second : first) +
-                   __shfl_xor_sync(ALL_LANES, keeps_second ? first : second, bit);
-        };
-        const float front = exchange(of[0], of[1], 1), back = exchange(of[2], of[3], 1);
-        return exchange(front, back, 2);
-    }
-};
-
-// A quad's work: four tangents of one node, and COLS fragments of their messages from `first_col` on.
-template <bool PRODUCTS>
+// Some senders of one node, which start at `first_row` of a linearisation, and one group of its tangents.
+template <bool FULL>
 struct Bundle {
-    static constexpr int COLS = PRODUCTS ? 4 : 2;
+    using Two = Pair<FULL>;
 
-    const EdgesTangents& tangents;
-    const Workspace& shared;
-    int first_tangent, first_col;
-    float update[3] = {};
-    float4 messages[QUAD][COLS] = {};
+    const EdgesTangents<FULL>& job;
+    const Linearisation<FULL>& linear;
+    Receiver receiver;
+    int first_row, first_sender, senders, first_tangent;
 
     // Tangents past the end repeat the last, and are not stored.
-    DEVICE int tangent(int index) const { return min(first_tangent + index, tangents.count - 1); }
+    DEVICE int tangent(int index) const { return min(first_tangent + index, job.count - 1); }
 
-    DEVICE int fragments() const { return unsigned(tangents.pass.width - first_col) / FRAGMENT; }
-
-    // The place of this lane's own tangent among those of positions.
-    DEVICE size_t position_index(int node, int axis) const {
-        return (size_t(node) * tangents.pass.dim + axis) * tangents.count + tangent(member());
-    }
-
-    // Calls `visit(fragment, col)` for this lane's float4 of the messages.
-    template <class Visit>
-    DEVICE void for_each_column(Visit visit) const {
-#pragma unroll
-        for (int fragment = 0; fragment < COLS; ++fragment) {
-            if (fragment < fragments()) visit(fragment, first_col + FRAGMENT * fragment + 4 * member());
-        }
-    }
-
-    // messages += factors ⊗ vectors[row]
-    DEVICE void add_outer_product(PerTangent factors, Vectors vectors, int row) {
-        for_each_column([&](int fragment, int col) {
-            const float4 vector = vectors(row, col);
-#pragma unroll
-            for (int index = 0; index < QUAD; ++index) {
-                messages[index][fragment] =
-                    multiply_add(factors.of[index], vector, messages[index][fragment]);
-            }
-        });
-    }
-
-    // Adds weight·(dp_i − dp_j) to the update, and returns (dr, dρ) for this lane's own tangent.
-    DEVICE float2 move_edge(const Edge& edge) {
-        float2 lengths = make_float2(0, 0);
+    // Fills the record's `lengths` and `updates`.
+    DEVICE void move_edges() const {
+        if (lane() >= TANGENT_GROUP) return;
+        const int dim = job.pass.dim;
+        const auto read = [&](const float* tangents, int node, int axis) {
+            if (!tangents || (axis == 2 && dim == 2)) return 0.0f;
+            const float* of_receiver = row_of(tangents, receiver.node, dim * job.count) + tangent(lane());
+            return __ldg(of_receiver + ((node - receiver.node) * dim + axis) * job.count);
+        };
+        float frame[3], update[3], moved[3] = {};
 #pragma unroll
         for (int axis = 0; axis < 3; ++axis) {
-            if (axis >= tangents.pass.dim) break;
-            const size_t receiver = position_index(edge.receiver, axis),
-                         sender = position_index(edge.sender, axis);
-            const float of_frame = tangents.frames[receiver] - tangents.frames[sender];
-            const float of_update =
-                tangents.update ? tangents.update[receiver] - tangents.update[sender] : 0.0f;
-            const float of_difference = fmaf(edge.reach, of_update, of_frame);
-            update[axis] = fmaf(edge.scalars.weight, of_difference, update[axis]);
-            lengths.x = fmaf(edge.difference[axis], of_difference, lengths.x);
-            lengths.y = fmaf(edge.frame_direction[axis], of_frame, lengths.y);
+            frame[axis] = read(job.frames, receiver.node, axis);
+            update[axis] = read(job.update, receiver.node, axis);
         }
-        lengths.x *= ptx::reciprocal(edge.length);
-        return lengths;
-    }
-
-    // Goes through dz once. Adds this lane's part of its products with the two q and, with PRODUCTS,
-    // share·dm.
-    DEVICE void push_features(int row, float2 lengths, PerTangent& of_weight, PerTangent& of_share) {
-        const EdgePass& pass = tangents.pass;
-        const Edge& edge = shared.edges[row];
-        const int stride = 2 * pass.width;
-        const float* receiver = nullptr;
-        const float* sender = nullptr;
-        if (tangents.projections) {
-            receiver = row_of(tangents.projections, edge.receiver * tangents.count, stride);
-            sender = row_of(tangents.projections, edge.sender * tangents.count, stride) + pass.width;
-        }
-        PerTangent of_length = {}, of_frame_length = {};
-        if (PRODUCTS) {
-            of_length = PerTangent::gather(lengths.x);
-            of_frame_length = PerTangent::gather(lengths.y);
-        }
-        float4 products[QUAD][COLS] = {};
-#pragma unroll 1
-        for (int inner = 0; inner < pass.width; inner += FRAGMENT) {
-            const int col = inner + 4 * member();
-            float4 rows[QUAD] = {};
-            const auto add_dots = [&](PerTangent& sums, float4 vector) {
-#pragma unroll
-                for (int index = 0; index < QUAD; ++index) {
-                    sums.of[index] = add_dot(sums.of[index], rows[index], vector);
-                }
-            };
-            if (tangents.projections) {
-#pragma unroll
-                for (int index = 0; index < QUAD; ++index) {
-                    const unsigned offset = tangent(index) * stride + col;
-                    rows[index] = four(receiver + offset) + four(sender + offset);
-                }
-                add_dots(of_weight, shared.vectors(WEIGHT_GRADIENT)(row, col));
-                if (PRODUCTS && pass.attention) add_dots(of_share, shared.vectors(SHARE_GRADIENT)(row, col));
-            }
-            if (!PRODUCTS) continue;
-            const float4 slope = shared.vectors(FIRST_SLOPE)(row, col);
-            const float4 by_length = shared.vectors(by_length_vectors(tangents))(row, col);
-            const float4 by_frame_length = shared.vectors(BY_FRAME_LENGTH)(row, col);
-#pragma unroll
-            for (int index = 0; index < QUAD; ++index) {
-                rows[index] = multiply_add(of_frame_length.of[index], by_frame_length,
-                                           multiply_add(of_length.of[index], by_length, slope * rows[index]));
-            }
-            warp_accumulate(products, rows, fragments(), shared.full,
-                            shared.matrices[HIDDEN_MATRIX].strip(inner, first_col));
-        }
-        if (!PRODUCTS) return;
-        for_each_column([&](int fragment, int col) {
-            const float4 slope = edge.scalars.share * shared.vectors(SECOND_SLOPE)(row, col);
-#pragma unroll
-            for (int index = 0; index < QUAD; ++index) {
-                messages[index][fragment] =
-                    multiply_add(slope, products[index][fragment], messages[index][fragment]);
-            }
-        });
-    }
-
-    DEVICE void add_edge(int row) {
-        const Edge& edge = shared.edges[row];
-        const float2 lengths = move_edge(edge);
-        PerTangent of_weight = {}, of_share = {};
-        if (PRODUCTS || tangents.projections) push_features(row, lengths, of_weight, of_share);
-        const auto finish = [&](const PerTangent& parts, const float (&by_length)[2]) {
-            const float by_features = tangents.projections ? parts.own_sum() : 0.0f;
-            return fmaf(by_length[1], lengths.y, fmaf(by_length[0], lengths.x, by_features));
-        };
-        const float weight = finish(of_weight, edge.scalars.weight_by_length);
-#pragma unroll
-        for (int axis = 0; axis < 3; ++axis) update[axis] = fmaf(weight, edge.difference[axis], update[axis]);
-        if (!PRODUCTS && tangents.messages) {
-            add_outer_product(PerTangent::gather(edge.scalars.share * lengths.y),
-                              shared.vectors(MESSAGE_BY_LENGTH), row);
-        }
-        if (tangents.attends()) {
-            add_outer_product(PerTangent::gather(finish(of_share, edge.scalars.share_by_length)),
-                              shared.vectors(MESSAGE), row);
-        }
-    }
-
-    // With `carries_on`, an earlier tile has stored the sums over the node's first senders.
-    DEVICE void store(int node, bool carries_on) const {
-        if (first_col == 0 && first_tangent + member() < tangents.count) {
-            const float* start = carries_on ? tangents.new_update : tangents.update;
+#pragma unroll 2
+        for (int index = 0; index < senders; ++index) {
+            const EdgeSlopes edge = linear.record.edges[first_row + index];
+            const int sender = receiver.sender(first_sender + index);
+            float length = 0, frame_length = 0;
 #pragma unroll
             for (int axis = 0; axis < 3; ++axis) {
-                if (axis >= tangents.pass.dim) break;
-                const size_t index = position_index(node, axis);
-                tangents.new_update[index] = (start ? start[index] : 0.0f) + update[axis];
+                const float of_frame = frame[axis] - read(job.frames, sender, axis);
+                const float of_difference =
+                    fmaf(receiver.reach, update[axis] - read(job.update, sender, axis), of_frame);
+                moved[axis] = fmaf(edge.difference[3], of_difference, moved[axis]);
+                length = fmaf(edge.difference[axis], of_difference, length);
+                frame_length = fmaf(edge.frame_direction[axis], of_frame, frame_length);
+            }
+            length *= edge.inverse_length;
+            linear.record.lengths[index][lane()] = Two::of(length, frame_length);
+#pragma unroll
+            for (int axis = 0; axis < 3; ++axis)
+                moved[axis] = fmaf(edge.frame_direction[3] * length, edge.difference[axis], moved[axis]);
+        }
+#pragma unroll
+        for (int axis = 0; axis < 3; ++axis) {
+            linear.record.updates[axis][lane()] = moved[axis] + (first_sender == 0 ? update[axis] : 0.0f);
+        }
+    }
+
+    // Forms dF', and `cols` fragments of dM from `first_col` on.
+    template <int COLS, int TILES>
+    DEVICE void push_features(int first_col, int cols) const {
+        const Rows<!FULL>& projections = job.projections;
+        const int fragments = job.pass.fragments(), node_stride = job.count * projections.row_stride();
+        float messages[COLS][TILES][4] = {}, updates[TILES][4] = {};
+#pragma unroll 1
+        for (int inner = 0; inner < fragments; ++inner) {
+            Fragment<FULL> hidden[COLS];
+#pragma unroll
+            for (int col = 0; col < COLS; ++col) {
+                if (col < cols)
+                    hidden[col] = job.pass.matrices[HIDDEN_LEFT].template at<FULL>(inner, first_col + col);
+            }
+            // The tangents of P or Q, at the node that lies so far from the receiver.
+            const auto read = [&](Four<FULL>(&tiles)[TILES], int fragment, int distance) {
+#pragma unroll
+                for (int tile = 0; tile < TILES; ++tile) {
+                    const int row = receiver.node * job.count + tangent(QUADS * tile + quad());
+                    tiles[tile] =
+                        projections.values
+                            ? projections.read(projections.at(row, fragment) + distance * node_stride)
+                            : Four<FULL>{};
+                }
+            };
+            const auto read_sender = [&](Four<FULL>(&tiles)[TILES], int index) {
+                read(tiles, fragments + inner, receiver.sender(first_sender + index) - receiver.node);
+            };
+            Four<FULL> own[TILES], next[TILES];
+            read(own, inner, 0);
+            read_sender(next, 0);
+#pragma unroll 1
+            for (int index = 0; index < senders; ++index) {
+                const int row = first_row + index;
+                const Four<FULL> slope = linear.first_slopes.four(inner, row);
+                const Four<FULL> v = linear.v.four(inner, row), w = linear.w.four(inner, row);
+                Column<FULL> activations[TILES];
+#pragma unroll
+                for (int tile = 0; tile < TILES; ++tile) {
+                    const Two lengths = linear.record.lengths[index][QUADS * tile + quad()];
+                    activations[tile] = Column<FULL>::of((slope * (own[tile] + next[tile]))
+                                                             .plus_product(lengths.twice(0), v)
+                                                             .plus_product(lengths.twice(1), w));
+                }
+                read_sender(next, min(index + 1, senders - 1));
+                const auto add = [&](float (&sums)[TILES][4], Fragment<FULL> left) {
+#pragma unroll
+                    for (int tile = 0; tile < TILES; ++tile) add_product(sums[tile], left, activations[tile]);
+                };
+                const float along = linear.record.edges[row].difference[quad() % 4];
+                const Four<FULL> q = linear.q.four(inner, row) * Four<FULL>::of(splat(along));
+                add(updates, Fragment<FULL>::of(q.front, Two{}, q.back, Two{}));
+#pragma unroll
+                for (int col = 0; col < COLS; ++col) {
+                    if (col >= cols) break;
+                    const Two slopes = linear.second_slopes.pair(first_col + col, row, 2 * quad());
+                    const auto folded = [&](int word) {
+                        return hidden[col].pair(word) * slopes.twice(word % 2);
+                    };
+                    add(messages[col], Fragment<FULL>::of(folded(0), folded(1), folded(2), folded(3)));
+                }
+                if (!job.attention_sheets) continue;
+                const Four<FULL> s = linear.s.four(inner, row);
+#pragma unroll
+                for (int col = 0; col < COLS; ++col) {
+                    if (col >= cols) break;
+                    const Two message = linear.messages.pair(first_col + col, row, 2 * quad());
+                    const Two upper = message.twice(0), lower = message.twice(1);
+                    add(messages[col],
+                        Fragment<FULL>::of(upper * s.front, lower * s.front, upper * s.back, lower * s.back));
+                }
             }
         }
-        if (!tangents.messages) return;
-        float* first = row_of(tangents.messages, node * tangents.count + first_tangent, tangents.pass.width);
-        for_each_column([&](int fragment, int col) {
+
+        // A lane has two tangents of each tile. Earlier senders' sums are carried on.
 #pragma unroll
-            for (int index = 0; index < QUAD; ++index) {
-                if (first_tangent + index >= tangents.count) break;
-                float4& result = four(first + index * tangents.pass.width + col);
-                result = carries_on ? result + messages[index][fragment] : messages[index][fragment];
+        for (int place = 0; place < 2 * TILES; ++place) {
+            const int tile = place / 2, side = place % 2, index = QUADS * tile + 2 * member() + side;
+            if (first_tangent + index >= job.count) continue;
+            if (first_col == 0 && quad() < job.pass.dim) {
+                float& result = row_of(job.new_update, receiver.node,
+                                       job.pass.dim * job.count)[quad() * job.count + first_tangent + index];
+                result = (first_sender > 0 ? result : 0.0f) +
+                         (linear.record.updates[quad()][index] + updates[tile][side]);
             }
-        });
+#pragma unroll
+            for (int col = 0; col < COLS; ++col) {
+                if (col >= cols) break;
+                Two& result = reinterpret_cast<Two*>(job.messages.at(
+                    receiver.node * job.count + first_tangent + index, first_col + col, 0))[quad()];
+                const Two sum = Two::of(messages[col][tile][side], messages[col][tile][2 + side]);
+                result = first_sender > 0 ? result + sum : sum;
+            }
+        }
+    }
+
+    template <int COLS>
+    DEVICE void push() const {
+        move_edges();
+        __syncwarp();
+        const int across = job.messages.values ? job.pass.fragments() : 0,
+                  tiles = divide_up(job.count - first_tangent, QUADS);
+#pragma unroll 1
+        for (int first_col = 0; first_col < max(across, 1); first_col += COLS) {
+            if (FULL || tiles >= 3) {
+                push_features<COLS, 3>(first_col, across - first_col);
+            } else if (tiles == 2) {
+                push_features<COLS, 2>(first_col, across - first_col);
+            } else {
+                push_features<COLS, 1>(first_col, across - first_col);
+            }
+        }
+        __syncwarp();
     }
 };
 
-template <bool PRODUCTS>
-DEVICE void push_tangents(const EdgesTangents& tangents, bool full) {
-    const EdgePass& pass = tangents.pass;
-    const Workspace shared(pass, full);
-    constexpr int STRIP = Bundle<PRODUCTS>::COLS * FRAGMENT;
-    const int node_bundles = divide_up(tangents.count, QUAD);
-    const int strips = tangents.messages ? divide_up(pass.width, STRIP) : 1;
-    for_each_tile(pass, [&](Tile tile) {
-        run_network<true>(pass, shared, tile);
-        read_heads<true>(pass, shared, tile);
-        linearise<PRODUCTS>(tangents, shared, tile);
-        const int bundles = tile.nodes * node_bundles;
-        for (int item = warp(); item < divide_up(bundles, QUADS) * strips; item += warps()) {
-            // Quads past the end repeat the last bundle, since a product takes the whole warp.
-            const int own = item / strips * QUADS + quad(), index = min(own, bundles - 1);
-            const int node = index / node_bundles;
-            Bundle<PRODUCTS> bundle{tangents, shared, index % node_bundles * QUAD, item % strips * STRIP};
+// COLS fragments of dM are summed at once, in registers.
+template <int COLS, bool FULL>
+DEVICE void push_tangents(const EdgesTangents<FULL>& job) {
+    const EdgePass& pass = job.pass;
+    const Workspace<FULL> shared(pass);
+    const Linearisation<FULL> linear(shared.of_warp(warp()),
+                                     job.attention_sheets + size_t(grid_warp()) * job.attention_bytes);
+    const BlockShare tiles(divide_up(pass.nodes, job.tile_nodes));
 #pragma unroll 1
-            for (int sender = 0; sender < tile.senders; ++sender) {
-                bundle.add_edge(node * tile.senders + sender);
-            }
-            if (own < bundles) bundle.store(tile.first_node + node, tile.first_sender > 0);
+    for (int tile = tiles.begin + warp(); tile < tiles.end; tile += warps()) {
+        const int first_node = tile * job.tile_nodes, nodes = min(job.tile_nodes, pass.nodes - first_node);
+        const int positions = pass.dim * job.count;
+        warp_prefetch(row_of(job.frames, first_node, positions), nodes * positions * sizeof(float));
+        if (job.update)
+            warp_prefetch(row_of(job.update, first_node, positions), nodes * positions * sizeof(float));
+#pragma unroll 1
+        for (int fragment = 0; !FULL && job.projections.values && fragment < 2 * pass.fragments();
+             ++fragment) {
+            warp_prefetch(job.projections.at(first_node * job.count, fragment, 0),
+                          nodes * job.count * QUAD * sizeof(Four<FULL>));
         }
-    });
+#pragma unroll 1
+        for (int first_sender = 0; first_sender < pass.senders(); first_sender += job.tile_senders) {
+            const unsigned senders = min(job.tile_senders, pass.senders() - first_sender);
+            // Rows past the end repeat the last edge.
+            const unsigned row = min(edge_row(), int(nodes * senders) - 1);
+            linear.fill(shared, Receiver(pass, first_node + row / senders), first_sender + row % senders,
+                        job.attention_sheets);
+#pragma unroll 1
+            for (int node = 0; node < nodes; ++node) {
+                const Receiver receiver(pass, first_node + node);
+#pragma unroll 1
+                for (int first_tangent = 0; first_tangent < job.count; first_tangent += TANGENT_GROUP) {
+                    Bundle<FULL>{job,          linear,       receiver,     int(node * senders),
+                                 first_sender, int(senders), first_tangent}
+                        .template push<COLS>();
+                }
+            }
+        }
+    }
 }
 
-// Its registers leave room for one block of THREADS threads on a multiprocessor, or two of half that.
-PRODUCT_KERNELS(edges_tangents, 1, EdgesTangents, push_tangents<true>)
+KERNEL(EDGE_THREADS, 1) edges_tangents(const EdgesTangents<false> job) {
+    push_tangents<2>(job);
+}
 
-PRODUCT_KERNELS(edges_tangents_cheap, 2, EdgesTangents, push_tangents<false>)
+// The next two need twice the registers.
+KERNEL(THREADS, 1) edges_tangents_wide(const EdgesTangents<false> job) {
+    push_tangents<8>(job);
+}
+
+KERNEL(THREADS, 1) edges_tangents_full(const EdgesTangents<true> job) {
+    push_tangents<4>(job);
+}

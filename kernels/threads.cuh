@@ -53,6 +53,14 @@ DEVICE T* row_of(T* matrix, int row, int cols) {
     return matrix + size_t(row) * cols;
 }
 
+// Fetches `bytes` of global memory ahead of their use, by a whole warp.
+DEVICE void warp_prefetch(const void* first, int bytes) {
+    constexpr int LINE = 128;
+#pragma unroll 1
+    for (int at = LINE * lane(); at < bytes; at += LINE * WARP)
+        ptx::prefetch(static_cast<const char*>(first) + at);
+}
+
 // The sum over each run of LANES lanes, with the same bits in all of them. The whole warp takes part.
 template <int LANES, class T>
 DEVICE T lane_sum(T value) {
@@ -62,6 +70,38 @@ DEVICE T lane_sum(T value) {
     }
     return value;
 }
+
+// Member m gets the quad's sum of `values[m]`. Each exchange halves what a lane still has to carry.
+DEVICE float quad_deal_sums(const float (&values)[QUAD]) {
+    const auto exchange = [](float first, float second, int bit) {
+        const bool keeps_second = member() & bit;
+        return (keeps_second ? second : first) +
+               __shfl_xor_sync(ALL_LANES, keeps_second ? first : second, bit);
+    };
+    const float front = exchange(values[0], values[1], 1), back = exchange(values[2], values[3], 1);
+    return exchange(front, back, 2);
+}
+
+// The largest over each run of LANES lanes. The whole warp takes part.
+template <int LANES>
+DEVICE float lane_max(float value) {
+#pragma unroll
+    for (int distance = 1; distance < LANES; distance *= 2) {
+        value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    }
+    return value;
+}
+
+// This block's share of `count` items: consecutive ones, and as many as the other blocks have, or one fewer.
+struct BlockShare {
+    int begin, end;
+
+    DEVICE explicit BlockShare(int count) {
+        const unsigned each = count / gridDim.x, more = count % gridDim.x;
+        begin = blockIdx.x * each + min(blockIdx.x, more);
+        end = begin + each + (blockIdx.x < more);
+    }
+};
 
 // The sum over a block of THREADS threads, in a fixed order and in all of them. A kernel calls it once.
 DEVICE double block_sum(double value) {

@@ -40,9 +40,14 @@ DEVICE float add_dot(float sum, float4 a, float4 b) {
     return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
 }
 
-// The four numbers from `address` on, which is a multiple of 16 bytes.
-DEVICE const float4& four(const float* address) {
-    return *reinterpret_cast<const float4*>(address);
+DEVICE float largest_magnitude(float so_far, float4 a) {
+    return fmaxf(fmaxf(fmaxf(so_far, fabsf(a.x)), fmaxf(fabsf(a.y), fabsf(a.z))), fabsf(a.w));
+}
+
+// The four numbers from `address` on, which is a multiple of 16 bytes. `read_four` takes global memory that
+// the kernel does not write.
+DEVICE float4 read_four(const float* address) {
+    return __ldg(reinterpret_cast<const float4*>(address));
 }
 
 DEVICE float4& four(float* address) {
@@ -62,8 +67,19 @@ struct Silu {
     float4 value, slope;
 };
 
+// Without FULL, it is as exact as the f16 that it will be rounded to, in half the special-function
+// instructions.
+template <bool FULL>
 DEVICE Silu silu(float4 input) {
-    const float4 gate = make_float4(sigmoid(input.x), sigmoid(input.y), sigmoid(input.z), sigmoid(input.w));
-    const float4 value = input * gate;
+    if (FULL) {
+        const float4 gate =
+            make_float4(sigmoid(input.x), sigmoid(input.y), sigmoid(input.z), sigmoid(input.w));
+        const float4 value = input * gate;
+        return {value, multiply_add(value, splat(1.0f) - gate, gate)};
+    }
+    const float4 half = 0.5f * input;
+    const float4 tanh = make_float4(ptx::rough_tanh(half.x), ptx::rough_tanh(half.y), ptx::rough_tanh(half.z),
+                                    ptx::rough_tanh(half.w));
+    const float4 value = multiply_add(half, tanh, half), gate = multiply_add(0.5f, tanh, splat(0.5f));
     return {value, multiply_add(value, splat(1.0f) - gate, gate)};
 }

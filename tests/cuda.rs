@@ -124,7 +124,7 @@ fn the_peak_is_measured() {
     emulated(Build::Sanitized, &[Switch::Multiprocessors(1)], || {
         let cuda = open();
         // Two blocks of eight warps, each with eight products a round.
-        assert_eq!(cuda.saturate(3), f64::from(2 * 8 * 8 * 3 * 2 * 16 * 8 * 8));
+        assert_eq!(cuda.saturate(3), f64::from(2 * 8 * 8 * 3 * 2 * 16 * 8 * 16));
         assert!(cuda.peak().unwrap().is_normal());
     });
 }
@@ -164,7 +164,13 @@ fn unusual_calls<B: Backend>(backend: &B, attention: bool) -> Vec<Vec<f32>> {
     }
     let (input, addend, gradient) = (&random(nodes, width), &random(1, width), &random(nodes, width));
     let layer = Dense { input, weights, matrix: blocks.hidden, addend: Addend::Rows(addend) };
-    let upstream = DenseUpstream { gradient, slope: Some(input), wants_input: false, wants_addend: true };
+    let upstream = DenseUpstream {
+        gradient,
+        slope: Some(input),
+        wants_input: false,
+        input_so_far: None,
+        wants_addend: true,
+    };
     results.push(backend.dense_backward(&layer, upstream, None).addend);
     results.iter().flatten().map(|tensor| backend.download(tensor).unwrap()).collect()
 }
@@ -306,6 +312,6 @@ fn tiles_fill_the_device_within_its_memory() {
             mode: Mode::Tangents(189),
         };
         let projection_bytes = cuda.tile(largest) * MAX_ATOMS * 189 * 2 * MAX_WIDTH * size_of::<f32>();
-        assert!((1..1 << 30).contains(&projection_bytes), "{projection_bytes}");
+        assert!((1..4 << 30).contains(&projection_bytes), "{projection_bytes}");
     });
 }

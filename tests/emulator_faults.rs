@@ -255,17 +255,13 @@ fn shuffles_and_votes_reach_the_right_lanes() {
 
 #[test]
 fn mma_multiplies_rounded_operands() {
-    /// Keeps eleven significant bits.
-    fn shorten(value: f32, to_integer: fn(f32) -> f32) -> f32 {
-        let unit = (value.abs().log2().floor() - 10.0).exp2();
-        to_integer(value / unit) * unit
-    }
+    let round = |value| half::f16::from_f32(value).to_f32();
     in_both_builds(|| {
         let input: Vec<f32> = (1..=384).map(|i| ((i * i) as f32).sin()).collect();
         let (start, (a, b)) = (&input[100..228], input.split_at(256));
-        let roundings: [fn(f32) -> f32; 2] = [|x| shorten(x, f32::round), |x| shorten(x, f32::trunc)];
-        for (setting, round) in (0..).zip(roundings) {
-            let found = Kernel::load("product").launch(WARP, start, &input, setting).unwrap();
+        for setting in 0..2 {
+            let shape = LaunchConfig { shared_mem_bytes: 1024, ..WARP };
+            let found = Kernel::load("product").launch(shape, start, &input, setting).unwrap();
             for (i, found) in found.into_iter().enumerate() {
                 let term = |k| f64::from(round(a[i / 8 * 16 + k])) * f64::from(round(b[k * 8 + i % 8]));
                 let expected = f64::from(start[i]) + (0..16).map(term).sum::<f64>();

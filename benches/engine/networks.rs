@@ -8,6 +8,7 @@ use boltzjump::backend::{Backend, Basis, Mode, Noise, Peak, Precision, spread, t
 use boltzjump::model::{Model, Route};
 use boltzjump::sample::{Jacobian, Sampler, Samples, Test};
 use boltzjump::train::{Data, Denoising, Trainer};
+use rayon::prelude::*;
 use std::sync::LazyLock;
 
 /// The times of the forward pass, as angles.
@@ -18,6 +19,7 @@ const ODD_BATCH: usize = 37;
 
 struct Tasks<'a, B: Backend> {
     backend: &'a B,
+    sibling: Option<B>,
     model: Model,
     route: Route,
 }
@@ -27,7 +29,7 @@ pub fn run<B: Peak>(meter: &mut Meter<B>, subject: &Subject) {
     let tasks = LazyLock::new(|| {
         let (model, route) = subject.model();
         oracle::save(name, &model, &route);
-        Tasks { backend, model, route }
+        Tasks { backend, sibling: backend.sibling().unwrap(), model, route }
     });
     meter.time("forward", name, || tasks.forward(None));
     meter.time("forward-1", name, || tasks.forward(Some(1)));
@@ -56,7 +58,7 @@ impl<B: Backend> Tasks<'_, B> {
 
     /// The field or, in [`Mode::Tangents`], its derivatives, at a batch of frames.
     fn evaluation(&self, mode: Mode, samples: Option<usize>) -> Work<'_> {
-        let Self { backend, model, route } = self;
+        let Self { backend, model, route, .. } = self;
         let network = model.network(*backend, route.network, Precision::Fast).unwrap();
         let (space, tile) = (network.space(), backend.tile(network.egnn.work(mode)));
         let samples = samples.unwrap_or(full_batch::<B>(tile));
@@ -87,7 +89,7 @@ impl<B: Backend> Tasks<'_, B> {
 
     /// Whole steps of the denoiser's training: batch, noise, loss, gradient, clipping, Adam and average.
     fn training(&self, batch: Option<usize>) -> Work<'_> {
-        let Self { backend, model, route } = self;
+        let Self { backend, model, route, .. } = self;
         let (egnn, start) =
             (model.egnn(route.network).unwrap(), model.trained(route.network).unwrap().widened());
         let usual = if B::SINGLE_CORE { CPU_TRAINING_BATCH } else { backend.tile(egnn.work(Mode::Training)) };
@@ -105,24 +107,29 @@ impl<B: Backend> Tasks<'_, B> {
     }
 
     /// The `jacobian` sampler, with its acceptance test and energies. A flat system has no energy to add.
+    /// Full batches take both of a GPU's streams, as `sample` does.
     fn sampler(&self, samples: Option<usize>) -> Work<'_> {
-        let Self { backend, model, route } = self;
-        let (sampler, egnn) = (
-            Jacobian::new(*backend, model, route, Test::Shortcut).unwrap(),
-            model.egnn(route.network).unwrap(),
-        );
-        let samples = samples.unwrap_or(full_batch::<B>(sampler.tile()));
+        let Self { backend, sibling, model, route } = self;
+        let backends = std::iter::once(*backend).chain(sibling.as_ref().filter(|_| samples.is_none()));
+        let samplers: Vec<_> =
+            backends.map(|backend| Jacobian::new(backend, model, route, Test::Shortcut).unwrap()).collect();
+        let each = samples.unwrap_or(full_batch::<B>(samplers[0].tile()));
+        let egnn = model.egnn(route.network).unwrap();
         let evaluations = (route.steps() * route.evaluations_per_step()) as f64;
         let flops = evaluations * (egnn.flops(self.tangents()) + egnn.flops(Mode::Forward));
-        Work::new(samples, Some(flops), move |repeat| {
-            let indices = repeat * samples as u64..(repeat + 1) * samples as u64;
+        let draw = move |sampler: &Jacobian<B>, batch: u64| {
+            let indices = batch * each as u64..(batch + 1) * each as u64;
             if model.topology.graph.space.dim == 3 {
-                Samples::draw(&sampler, model, SEED, indices).unwrap();
+                Samples::draw(sampler, model, SEED, indices).unwrap();
             } else {
                 spread::<B, _, _>(tiles::<B>(indices, sampler.tile()), |tile| {
                     sampler.propose(SEED, tile).unwrap()
                 });
             }
+        };
+        Work::new(each * samplers.len(), Some(flops), move |repeat| {
+            let first = repeat * samplers.len() as u64;
+            samplers.par_iter().enumerate().for_each(|(index, sampler)| draw(sampler, first + index as u64));
         })
     }
 }

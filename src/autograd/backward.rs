@@ -1,6 +1,6 @@
 //! Reverse mode: the tape read backwards.
 
-use super::tape::{Step, Tape, Value};
+use super::tape::{Added, Step, Tape, Value};
 use crate::backend::{Backend, DenseUpstream, EdgeUpstream, Scale, Tensor};
 
 /// The gradient gathered so far for each value on a tape.
@@ -54,17 +54,21 @@ impl<'a, B: Backend> Tape<'a, B> {
             match step {
                 Step::Given => {}
                 Step::Dense(layer, slope) => {
-                    let (wants_input, wants_addend) = (layer.input.id.is_some(), layer.added_id().is_some());
+                    // A residual's gradient is the output's own.
+                    let passes_on = slope.is_none()
+                        && matches!(&layer.added, Added::Rows(added) if added.rows == gradient.rows);
+                    let so_far = layer.input.id.and_then(|input| gradients.slots[input].take());
                     let upstream = DenseUpstream {
                         gradient: &gradient,
                         slope: slope.as_ref(),
-                        wants_input,
-                        wants_addend,
+                        wants_input: layer.input.id.is_some(),
+                        input_so_far: so_far.as_ref(),
+                        wants_addend: layer.added_id().is_some() && !passes_on,
                     };
                     let parameters = layer.weights.trainable.then_some(&mut *parameters);
                     let found = backend.dense_backward(&layer.operands(), upstream, parameters);
                     gradients.add(layer.input.id, found.input);
-                    gradients.add(layer.added_id(), found.addend);
+                    gradients.add(layer.added_id(), if passes_on { Some(gradient) } else { found.addend });
                 }
                 Step::Edges(layer, saved) => {
                     let unused = || backend.zeros(layer.projections.rows, layer.blocks.width());

@@ -107,7 +107,8 @@ pub struct EdgeOutput<B: Backend> {
 
 /// `T` tangents for each sample; a missing tensor is zero. Those of frames and updates are
 /// samples × (coordinates·T) with the tangent's number last. Those of atoms' features have `T`
-/// consecutive rows for each atom.
+/// consecutive rows for each atom. A device may keep the latter rounded, in a form that only
+/// `edges_tangents`, `download` and a linear `dense` take.
 ///
 /// Two cases are much cheaper than `T` products an edge. With tangents of `frames` alone and no
 /// `pass.update`, an edge depends on one number. Without `pass.messages`, it yields one number.

@@ -182,3 +182,13 @@ pub fn spread<B: Backend, T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R
         items.into_iter().map(work).collect()
     }
 }
+
+/// What the host computes for each row of one call to `B`. A GPU's calls are large enough to need all threads.
+pub fn for_rows<B: Backend, R: Send>(rows: usize, work: impl Fn(usize) -> R + Sync) -> Vec<R> {
+    const THREAD_ROWS: usize = 1024;
+    if B::SINGLE_CORE || rows < 2 * THREAD_ROWS {
+        (0..rows).map(work).collect()
+    } else {
+        (0..rows).into_par_iter().with_min_len(THREAD_ROWS).map(&work).collect()
+    }
+}

@@ -55,6 +55,9 @@ impl Layout {
 pub enum Precision {
     /// A GPU rounds operands to 11 significant bits for its tensor cores
     Fast,
+    /// Tangents as in `Fast`, and all else as in `Full`
+    #[cfg_attr(feature = "cli", value(skip))]
+    FastTangents,
     /// As good as f32 operands
     Full,
 }
@@ -175,6 +178,8 @@ pub struct DenseUpstream<'a, B: Backend> {
     /// The activation's derivative, if there is an activation.
     pub slope: Option<&'a Tensor<B>>,
     pub wants_input: bool,
+    /// What the input's gradient has gathered elsewhere, which the result includes.
+    pub input_so_far: Option<&'a Tensor<B>>,
     /// Only with [`Addend::Rows`].
     pub wants_addend: bool,
 }

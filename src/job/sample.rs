@@ -19,7 +19,7 @@ const FORMAT_VERSION: u32 = 1;
 const MAX_SAMPLES: u64 = 1_000_000_000_000;
 /// Tiles that each CPU thread, or each of a GPU's streams, draws between two writes.
 const CPU_TILES: usize = 64;
-const GPU_TILES: usize = 8;
+const GPU_TILES: usize = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sampling {

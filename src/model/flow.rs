@@ -4,12 +4,16 @@
 
 use super::Scaling;
 use crate::autograd::{Tape, Value};
-use crate::backend::{Backend, Scale, Scale::Rows, Tensor};
+use crate::backend::{Backend, Scale, Scale::Rows, Tensor, for_rows};
 use crate::nets::{Conditioning, Field};
 
 /// A factor for each of `items`.
-pub fn factors<B: Backend, T>(backend: &B, items: &[T], factor: impl Fn(&T) -> f64) -> Tensor<B> {
-    backend.upload(items.len(), 1, &items.iter().map(|item| factor(item) as f32).collect::<Vec<_>>())
+pub fn factors<B: Backend, T: Sync>(
+    backend: &B,
+    items: &[T],
+    factor: impl Fn(&T) -> f64 + Sync,
+) -> Tensor<B> {
+    backend.upload(items.len(), 1, &for_rows::<B, _>(items.len(), |row| factor(&items[row]) as f32))
 }
 
 /// One network evaluation: `y′ = cos Δ·y + sin Δ·F(y, from, to)` with `Δ = from − to`.
@@ -26,6 +30,12 @@ impl<B: Backend> Jump<B> {
             cos: factors(backend, times, |(from, to)| (from - to).cos()),
             sin: factors(backend, times, |(from, to)| (from - to).sin()),
         }
+    }
+
+    /// The jump whose samples take these rows of this one's times.
+    pub fn gather(&self, backend: &B, rows: &[u32]) -> Self {
+        let [cos, sin] = [&self.cos, &self.sin].map(|factors| backend.gather(factors, rows));
+        Self { times: self.times.gather(backend, rows), cos, sin }
     }
 
     pub fn apply<'a>(&'a self, tape: &mut Tape<'a, B>, field: &Field<'a, B>, y: &Value<B>) -> Value<B> {
@@ -55,6 +65,14 @@ impl<B: Backend> Solver<B> {
             times: [0.0, 0.5, 1.0].map(|share| scaling.conditioning(backend, &at(share))),
             shares: [1.0, 2.0, 3.0, 6.0]
                 .map(|divisor| factors(backend, times, |(from, to)| (from - to) / divisor)),
+        }
+    }
+
+    /// The step whose samples take these rows of this one's times.
+    pub fn gather(&self, backend: &B, rows: &[u32]) -> Self {
+        Self {
+            times: self.times.each_ref().map(|times| times.gather(backend, rows)),
+            shares: self.shares.each_ref().map(|shares| backend.gather(shares, rows)),
         }
     }
 

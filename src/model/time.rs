@@ -1,7 +1,7 @@
 //! Noise levels. Time is the angle `φ = atan t`: a noisy frame is `y = cos φ·x + sin φ·z`, data lie
 //! at `φ = 0` and pure noise at `φ = π/2`.
 
-use crate::backend::Backend;
+use crate::backend::{Backend, for_rows};
 use crate::nets::{Conditioning, TIME_FEATURES};
 use serde::{Deserialize, Serialize};
 use std::f64::consts::{FRAC_PI_2, PI};
@@ -92,18 +92,21 @@ impl Scaling {
     /// Describes jumps `(from, to)` to a network. The second half of the features is zero when the
     /// times are equal, so that a denoiser is a jump model that has only seen jumps of length zero.
     pub fn conditioning<B: Backend>(self, backend: &B, jumps: &[(f64, f64)]) -> Conditioning<B> {
-        let (mut features, mut clock) =
-            (Vec::with_capacity(jumps.len() * TIME_FEATURES), Vec::with_capacity(jumps.len() * 3));
-        for &(from, to) in jumps {
+        let features = for_rows::<B, _>(jumps.len(), |row| {
+            let (from, to) = jumps[row];
             let start = self.time_features(from);
             let end = if to == from { start } else { self.time_features(to) };
-            features.extend(start.map(|x| x as f32));
-            features.extend(start.iter().zip(end).map(|(start, end)| (end - start) as f32));
-            clock.extend([from.cos(), from.sin(), from.sin() * to.cos()].map(|x| x as f32));
-        }
+            [start.map(|x| x as f32), std::array::from_fn(|k| (end[k] - start[k]) as f32)]
+        });
+        let clock = for_rows::<B, _>(jumps.len(), |row| {
+            let (from, to) = jumps[row];
+            [from.cos(), from.sin(), from.sin() * to.cos()].map(|x| x as f32)
+        });
         Conditioning {
-            features: backend.upload(jumps.len(), TIME_FEATURES, &features).into(),
-            clock: backend.upload(jumps.len(), 3, &clock),
+            features: backend
+                .upload(jumps.len(), TIME_FEATURES, features.as_flattened().as_flattened())
+                .into(),
+            clock: backend.upload(jumps.len(), 3, clock.as_flattened()),
         }
     }
 }

@@ -13,6 +13,15 @@ pub struct Conditioning<B: Backend> {
     pub clock: Tensor<B>,
 }
 
+impl<B: Backend> Conditioning<B> {
+    pub fn gather(&self, backend: &B, rows: &[u32]) -> Self {
+        Self {
+            features: backend.gather(&self.features, rows).into(),
+            clock: backend.gather(&self.clock, rows),
+        }
+    }
+}
+
 pub struct Network<B: Backend> {
     pub egnn: Egnn,
     graph: B::Graph,

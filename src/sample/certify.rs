@@ -4,7 +4,7 @@
 use super::chain::{Chain, Point, least_basis};
 use super::inverse::{Inverse, Search};
 use super::{Jacobian, Samples, Test};
-use crate::backend::{Backend, Precision, spread};
+use crate::backend::{Backend, spread};
 use crate::model::{Certificate, Model, Route};
 use crate::stats::clopper_pearson_upper;
 use crate::target::hmc::Draws;
@@ -41,15 +41,15 @@ pub fn unreachable<B: Backend>(
 }
 
 fn count_reachable<B: Backend>(chain: &Chain<B>, mut points: Vec<Point>) -> Result<usize> {
-    for step in chain.steps.iter().rev() {
+    for (number, step) in chain.steps.iter().enumerate().rev() {
         let anchors =
-            chain.download(&chain.apply(&step.backward, Precision::Fast, &chain.upload(points.iter())))?;
+            chain.download(&chain.apply(&step.backward, &chain.upload(points.iter())), points.len())?;
         let mut searches: Vec<_> = points
             .into_iter()
             .zip(anchors)
-            .map(|(target, anchor)| Search::new(target, anchor, None))
+            .map(|(target, anchor)| Search::new(chain, number, [target, anchor], None))
             .collect();
-        Inverse::run(chain, step, &mut searches)?;
+        Inverse::run(chain, &mut searches)?;
         let log_dets = chain.log_dets(
             step,
             &searches.iter().map(|search| &search.guess).collect::<Vec<_>>(),

@@ -16,12 +16,11 @@ pub enum Map<B: Backend> {
     Midpoint(Solver<B>),
 }
 
+/// A row for each step of a route, or for each point that it is applied to, or one for all.
 pub struct Step<B: Backend> {
     pub forward: Map<B>,
     /// Roughly the inverse of `forward`.
     pub backward: Map<B>,
-    /// The size of the finest structure before and after `forward`.
-    pub widths: [f32; 2],
 }
 
 /// A map's value, a basis of tangents at its argument, and their images.
@@ -31,15 +30,29 @@ pub struct Linearised<B: Backend> {
     pub images: Value<B>,
 }
 
+/// Values always have full precision, so that a route's certificate holds on every device.
 pub struct Chain<'a, B: Backend> {
     pub backend: &'a B,
     pub space: Space,
     pub steps: Vec<Step<B>>,
+    /// All steps in one, for points that are at different steps.
+    pub table: Step<B>,
+    /// The size of the finest structure before each step, and after the last.
+    pub widths: Vec<f32>,
     pub evaluations_per_step: u64,
-    /// Of the steps that make a sample. Searches for inverses always have full precision.
+    /// Of the tangents that give a determinant. Searches for inverses always have full precision.
     pub precision: Precision,
     fast: Network<B>,
     full: Network<B>,
+}
+
+impl<B: Backend> Map<B> {
+    fn gather(&self, backend: &B, rows: &[u32]) -> Self {
+        match self {
+            Self::Jump(jump) => Self::Jump(jump.gather(backend, rows)),
+            Self::Midpoint(solver) => Self::Midpoint(solver.gather(backend, rows)),
+        }
+    }
 }
 
 /// The fewest tangents that give a determinant.
@@ -50,22 +63,24 @@ pub fn least_basis(space: Space) -> Basis {
 impl<'a, B: Backend> Chain<'a, B> {
     pub fn new(backend: &'a B, model: &Model, route: &Route) -> Result<Self> {
         route.validate()?;
-        let map = |from, to| match route.network {
-            Role::Denoiser => Map::Midpoint(Solver::new(backend, model.scaling, &[(from, to)])),
-            Role::Bctm | Role::Finished => Map::Jump(Jump::new(backend, model.scaling, &[(from, to)])),
+        let map = |times: &[(f64, f64)]| match route.network {
+            Role::Denoiser => Map::Midpoint(Solver::new(backend, model.scaling, times)),
+            Role::Bctm | Role::Finished => Map::Jump(Jump::new(backend, model.scaling, times)),
         };
-        let step = |&[from, to]: &[f64; 2]| Step {
-            forward: map(from, to),
-            backward: map(to, from),
-            widths: [from, to].map(|angle| model.scaling.width(angle) as f32),
+        let step = |angles: &[f64]| {
+            let (forth, back): (Vec<_>, Vec<_>) =
+                angles.array_windows().map(|&[a, b]| ((a, b), (b, a))).unzip();
+            Step { forward: map(&forth), backward: map(&back) }
         };
         Ok(Self {
             backend,
             space: model.topology.graph.space,
-            steps: route.angles.array_windows().map(step).collect(),
+            steps: route.angles.windows(2).map(step).collect(),
+            table: step(&route.angles),
+            widths: route.angles.iter().map(|&angle| model.scaling.width(angle) as f32).collect(),
             evaluations_per_step: route.evaluations_per_step() as u64,
             precision: Precision::Fast,
-            fast: model.network(backend, route.network, Precision::Fast)?,
+            fast: model.network(backend, route.network, Precision::FastTangents)?,
             full: model.network(backend, route.network, Precision::Full)?,
         })
     }
@@ -81,15 +96,15 @@ impl<'a, B: Backend> Chain<'a, B> {
         precision: Precision,
         y: &Value<B>,
     ) -> Value<B> {
-        let field = if precision == Precision::Fast { &self.fast } else { &self.full }.frozen();
+        let field = if precision == Precision::Full { &self.full } else { &self.fast }.frozen();
         match map {
             Map::Jump(jump) => jump.apply(tape, &field, y),
             Map::Midpoint(solver) => solver.midpoint(tape, &field, y),
         }
     }
 
-    pub fn apply(&self, map: &Map<B>, precision: Precision, y: &Value<B>) -> Value<B> {
-        self.run(&mut Tape::new(self.backend), map, precision, y)
+    pub fn apply(&self, map: &Map<B>, y: &Value<B>) -> Value<B> {
+        self.run(&mut Tape::new(self.backend), map, Precision::Full, y)
     }
 
     pub fn linearise(&self, map: &Map<B>, precision: Precision, y: &Value<B>, basis: Basis) -> Linearised<B> {
@@ -127,14 +142,33 @@ impl<'a, B: Backend> Chain<'a, B> {
         Ok(log_dets)
     }
 
-    /// One or more points. A GPU gets a power of two of rows, so that its pool sees few sizes.
-    pub fn upload<'p>(&self, points: impl ExactSizeIterator<Item = &'p Point> + Clone) -> Value<B> {
-        let rows = if B::SINGLE_CORE { points.len() } else { points.len().next_power_of_two() };
-        let values: Vec<f32> = points.cycle().take(rows).flatten().copied().collect();
-        self.backend.upload(rows, self.space.coordinates(), &values).into()
+    /// One or more items. A GPU gets a power of two of them, so that it sees few sizes of buffers and graphs.
+    fn padded<T>(items: impl ExactSizeIterator<Item = T> + Clone) -> impl Iterator<Item = T> {
+        let len = items.len();
+        items.cycle().take(if B::SINGLE_CORE { len } else { len.next_power_of_two() })
     }
 
-    pub fn download(&self, tensor: &Tensor<B>) -> Result<Vec<Point>> {
-        Ok(self.backend.download(tensor)?.chunks_exact(tensor.cols).map(Point::from_column_slice).collect())
+    /// One or more points, and perhaps some of them again.
+    pub fn upload<'p>(&self, points: impl ExactSizeIterator<Item = &'p Point> + Clone) -> Value<B> {
+        let (mut values, n) = (Vec::new(), self.space.coordinates());
+        Self::padded(points).for_each(|point| values.extend_from_slice(point.as_slice()));
+        self.backend.upload(values.len() / n, n, &values).into()
+    }
+
+    /// The rows of a map of [`Self::table`] that go with uploaded points at these steps.
+    pub fn select(&self, map: &Map<B>, steps: impl ExactSizeIterator<Item = usize> + Clone) -> Map<B> {
+        map.gather(self.backend, &Self::padded(steps).map(|step| step as u32).collect::<Vec<_>>())
+    }
+
+    /// One or more rows of `tensor`.
+    pub fn download_rows(&self, tensor: &Tensor<B>, rows: &[usize]) -> Result<Vec<Point>> {
+        let picks: Vec<u32> = Self::padded(rows.iter()).map(|&row| row as u32).collect();
+        self.download(&self.backend.gather(tensor, &picks), rows.len())
+    }
+
+    /// The first `count` rows.
+    pub fn download(&self, tensor: &Tensor<B>, count: usize) -> Result<Vec<Point>> {
+        let values = self.backend.download(tensor)?;
+        Ok(values.chunks_exact(tensor.cols).take(count).map(Point::from_column_slice).collect())
     }
 }

@@ -5,7 +5,7 @@
 //! backtracking takes over. A search that is told its sample's own starting point only stops
 //! earlier or later: the points that it visits are the same.
 
-use super::chain::{Chain, Map, Point, Step};
+use super::chain::{Chain, Map, Point};
 use crate::Result;
 use crate::backend::{Backend, Basis, Precision};
 use nalgebra::DMatrix;
@@ -20,9 +20,10 @@ const CHEAP_ROUNDS: usize = 12;
 const NEWTON_ROUNDS: usize = 12;
 const HALVINGS: usize = 8;
 
-impl<B: Backend> Step<B> {
-    pub fn radius(&self) -> f32 {
-        SAME * self.widths[0]
+impl<B: Backend> Chain<'_, B> {
+    /// Two points before this step count as the same within this distance.
+    pub fn radius(&self, step: usize) -> f32 {
+        SAME * self.widths[step]
     }
 }
 
@@ -31,6 +32,9 @@ pub struct Search {
     pub guess: Point,
     /// Whether the search reached `own` or, without one, converged.
     pub found: bool,
+    step: usize,
+    radius: f32,
+    tolerance: f32,
     target: Point,
     own: Option<Point>,
     /// `b(target)`.
@@ -44,8 +48,17 @@ pub struct Search {
 
 impl Search {
     /// `anchor` is the backward map of `target`.
-    pub fn new(target: Point, anchor: Point, own: Option<Point>) -> Self {
+    pub fn new<B: Backend>(
+        chain: &Chain<B>,
+        step: usize,
+        [target, anchor]: [Point; 2],
+        own: Option<Point>,
+    ) -> Self {
+        let rounding = 2e-6 * (chain.space.coordinates() as f32).sqrt();
         Self {
+            step,
+            radius: chain.radius(step),
+            tolerance: CONVERGED * chain.widths[step + 1] + rounding,
             guess: anchor.clone(),
             trial: anchor.clone(),
             image: target.clone(),
@@ -57,37 +70,38 @@ impl Search {
         }
     }
 
-    fn propose(&mut self, trial: Point, radius: f32) {
-        self.found = self.own.as_ref().is_some_and(|own| own.metric_distance(&trial) < radius);
+    /// Whether it converged to what counts as `point`.
+    pub fn ends_at(&self, point: &Point) -> bool {
+        self.found && self.guess.metric_distance(point) < self.radius
+    }
+
+    fn propose(&mut self, trial: Point) {
+        self.found = self.own.as_ref().is_some_and(|own| own.metric_distance(&trial) < self.radius);
         self.trial = trial;
     }
 
     /// Moves to the trial, and says so, if its image leaves less than `share` of the miss.
-    fn consider(&mut self, image: Point, share: f32, tolerance: f32) -> bool {
+    fn consider(&mut self, image: Point, share: f32) -> bool {
         let miss = image.metric_distance(&self.target);
         let better = miss < share * self.miss;
         if better {
             (self.guess, self.image, self.miss) = (self.trial.clone(), image, miss);
-            self.found = self.own.is_none() && miss < tolerance;
+            self.found = self.own.is_none() && miss < self.tolerance;
         }
         better
     }
 }
 
-/// Runs the searches through one step together.
+/// Runs searches together, at whatever steps they are. Each round is one round trip to a GPU.
 pub struct Inverse<'a, B: Backend> {
     chain: &'a Chain<'a, B>,
-    step: &'a Step<B>,
-    tolerance: f32,
     evaluations: u64,
 }
 
 impl<'a, B: Backend> Inverse<'a, B> {
     /// Returns the number of network evaluations.
-    pub fn run(chain: &'a Chain<'a, B>, step: &'a Step<B>, searches: &mut [Search]) -> Result<u64> {
-        let rounding = 2e-6 * (chain.space.coordinates() as f32).sqrt();
-        let mut inverse =
-            Self { chain, step, tolerance: CONVERGED * step.widths[1] + rounding, evaluations: 0 };
+    pub fn run(chain: &'a Chain<'a, B>, searches: &mut [Search]) -> Result<u64> {
+        let mut inverse = Self { chain, evaluations: 0 };
         inverse.iterate(searches.iter_mut().collect())?;
         inverse.newton(searches.iter_mut().filter(|search| !search.found).collect())?;
         Ok(inverse.evaluations * chain.evaluations_per_step)
@@ -104,7 +118,8 @@ impl<'a, B: Backend> Inverse<'a, B> {
         }
         self.evaluations += open.len() as u64;
         let points = self.chain.upload(open.iter().map(|search| point(search)));
-        self.chain.download(&self.chain.apply(map, Precision::Full, &points))
+        let map = self.chain.select(map, open.iter().map(|search| search.step));
+        self.chain.download(&self.chain.apply(&map, &points), open.len())
     }
 
     /// Splits the searches into those that their trials improved and the others, dropping any that are done.
@@ -114,10 +129,10 @@ impl<'a, B: Backend> Inverse<'a, B> {
         share: f32,
     ) -> Result<[Vec<&'s mut Search>; 2]> {
         open.retain(|search| !search.found);
-        let images = self.apply(&self.step.forward, &open, |search| &search.trial)?;
+        let images = self.apply(&self.chain.table.forward, &open, |search| &search.trial)?;
         let (mut improved, mut others) = (Vec::new(), Vec::new());
         for (search, image) in open.into_iter().zip(images) {
-            match search.consider(image, share, self.tolerance) {
+            match search.consider(image, share) {
                 true if search.found => {}
                 true => improved.push(search),
                 false => others.push(search),
@@ -129,25 +144,16 @@ impl<'a, B: Backend> Inverse<'a, B> {
     fn iterate(&mut self, mut open: Vec<&mut Search>) -> Result<()> {
         for _ in 0..CHEAP_ROUNDS {
             [open, _] = self.try_trials(open, CONTRACTION)?;
-            let returns = self.apply(&self.step.backward, &open, |search| &search.image)?;
+            let returns = self.apply(&self.chain.table.backward, &open, |search| &search.image)?;
             for (search, back) in open.iter_mut().zip(returns) {
-                search.propose(&search.guess + &search.anchor - back, self.step.radius());
+                search.propose(&search.guess + &search.anchor - back);
             }
         }
         Ok(())
     }
 
     fn newton(&mut self, mut open: Vec<&mut Search>) -> Result<()> {
-        // Tensor cores round the map that made the target. Where the map is nearly singular, that
-        // would put the root out of the sample's reach, so its target is made again without them.
         open.retain(|search| search.miss.is_finite());
-        if B::ROUNDS && open.iter().all(|search| search.own.is_some()) {
-            let targets =
-                self.apply(&self.step.forward, &open, |search| search.own.as_ref().unwrap_or(&search.guess))?;
-            for (search, target) in open.iter_mut().zip(targets) {
-                (search.miss, search.target) = (target.metric_distance(&search.image), target);
-            }
-        }
         for _ in 0..NEWTON_ROUNDS {
             let mut trying = self.propose_newton_steps(std::mem::take(&mut open))?;
             for _ in 0..HALVINGS {
@@ -155,7 +161,7 @@ impl<'a, B: Backend> Inverse<'a, B> {
                 open.extend(improved);
                 trying = others;
                 for search in &mut trying {
-                    search.propose((&search.guess + &search.trial) / 2.0, self.step.radius());
+                    search.propose((&search.guess + &search.trial) / 2.0);
                 }
             }
         }
@@ -170,16 +176,17 @@ impl<'a, B: Backend> Inverse<'a, B> {
         self.evaluations += open.len() as u64;
         let (chain, space) = (self.chain, self.chain.space);
         let guesses = chain.upload(open.iter().map(|search| &search.guess));
-        let linearised = chain.linearise(&self.step.forward, Precision::Full, &guesses, Basis::Centred);
-        let tangents =
-            chain.download(&linearised.basis)?.into_iter().zip(chain.download(&linearised.images)?);
+        let map = chain.select(&chain.table.forward, open.iter().map(|search| search.step));
+        let linearised = chain.linearise(&map, Precision::Full, &guesses, Basis::Centred);
+        let download = |tensor| chain.download(tensor, open.len());
+        let tangents = download(&linearised.basis)?.into_iter().zip(download(&linearised.images)?);
         let matrix =
             |values: Point| DMatrix::from_row_slice(space.coordinates(), space.freedoms(), values.as_slice());
         let propose = |(search, (basis, images)): (&'s mut Search, _)| {
             let basis = matrix(basis);
             let change =
                 basis.tr_mul(&matrix(images)).lu().solve(&basis.tr_mul(&(&search.target - &search.image)))?;
-            search.propose(&search.guess + basis * change, self.step.radius());
+            search.propose(&search.guess + basis * change);
             Some(search)
         };
         Ok(open.into_iter().zip(tangents).filter_map(propose).collect())

@@ -47,6 +47,7 @@ impl std::fmt::Display for Method {
 }
 
 /// Samples before the target has seen them.
+#[derive(Default)]
 pub struct Proposed {
     /// In scaled units.
     pub frames: Vec<f32>,

@@ -1,4 +1,4 @@
-//! What the rounding of a GPU's operands does to the `jacobian` sampler's weights.
+//! What the rounding of a GPU's tangents does to the `jacobian` sampler's weights.
 //!
 //! The other samplers are exact for any network, so also for a rounded one.
 
@@ -9,6 +9,8 @@ use crate::model::{Model, Route};
 
 const LOG_WEIGHT_LIMIT: f64 = 0.01;
 const LOG_Z_LIMIT: f64 = 1e-3;
+const TILE_SHARE: usize = 32;
+const FEWEST_SAMPLES: usize = 32;
 
 /// The differences between two sets of samples from the same noise.
 #[derive(Clone, Copy, Debug)]
@@ -19,11 +21,11 @@ pub struct Rounding {
 }
 
 impl Rounding {
-    /// Draws one tile in both precisions. The result depends on the model and the device alone.
+    /// Draws a small batch in both precisions. The result depends on the model and the device alone.
     pub fn measure<B: Backend>(backend: &B, model: &Model, route: &Route) -> Result<Self> {
         let draw = |precision| {
             let sampler = Jacobian::new(backend, model, route, Test::Shortcut)?.at(precision);
-            Samples::draw(&sampler, model, 0, 0..sampler.tile() as u64)
+            Samples::draw(&sampler, model, 0, 0..(sampler.tile() / TILE_SHARE).max(FEWEST_SAMPLES) as u64)
         };
         Ok(Self::between(&draw(Precision::Fast)?.log_weights, &draw(Precision::Full)?.log_weights))
     }

@@ -1,7 +1,7 @@
 //! What a loss works with: a tile of training samples, and somewhere to add its gradient.
 
 use crate::autograd::{Tape, Value};
-use crate::backend::{Backend, Distance, Loss, Noise, Scale::Rows, Tensor};
+use crate::backend::{Backend, Distance, Loss, Noise, Scale::Rows, Tensor, for_rows};
 use crate::model::flow::factors;
 use crate::model::{Clock, Model, Scaling};
 use crate::target::Target;
@@ -67,8 +67,7 @@ impl<'a, B: Backend> Batch<'a, B> {
     /// `rows` samples from `key.first` on, in a step of `step_rows`.
     pub fn new(backend: &'a B, data: &Data<B>, key: Noise, rows: usize, step_rows: usize) -> Self {
         let picks = Noise { draw: 0, ..key };
-        let picks: Vec<u32> =
-            (0..rows).map(|row| picks.stream(row).random_range(0..data.frames.rows as u32)).collect();
+        let picks = for_rows::<B, _>(rows, |row| picks.stream(row).random_range(0..data.frames.rows as u32));
         Self {
             backend,
             scaling: data.scaling,
@@ -82,8 +81,8 @@ impl<'a, B: Backend> Batch<'a, B> {
     }
 
     /// Something random for each sample. Every call starts the same streams again.
-    pub fn draw<T>(&self, draw: impl Fn(&mut Xoshiro256PlusPlus) -> T) -> Vec<T> {
-        (0..self.clean.rows).map(|row| draw(&mut self.key.stream(row))).collect()
+    pub fn draw<T: Send>(&self, draw: impl Fn(&mut Xoshiro256PlusPlus) -> T + Sync) -> Vec<T> {
+        for_rows::<B, _>(self.clean.rows, |row| draw(&mut self.key.stream(row)))
     }
 
     /// `cos φ·x + sin φ·z` at the start of each sample's jump.

@@ -69,15 +69,16 @@ KERNEL(read_stale) {
 }
 
 KERNEL(diverge) {
-    const uint32_t a[4] = {}, b[2] = {};
+    const uint4 a = {};
+    const uint2 b = {};
     float c[4] = {};
     const bool odd = threadIdx.x % 2;
     if (setting == 0 && odd) return;
     if (setting == 1 && odd) __syncthreads();
     if (setting == 2 && odd) c[0] = __shfl_xor_sync(all_lanes, in[0], 2);
     if (setting == 3 && odd) c[0] = __shfl_xor_sync(0x55555555u, in[0], 2);
-    if (setting == 4 && odd) ptx::mma_tf32(c, a, b);
-    if (setting == 4 && !odd) ptx::mma_tf32(c, a, b);
+    if (setting == 4 && odd) ptx::mma(c, a, b);
+    if (setting == 4 && !odd) ptx::mma(c, a, b);
     __syncthreads();
     out[threadIdx.x] = c[0];
 }
@@ -94,22 +95,29 @@ KERNEL(exchange) {
 }
 
 // One warp: out (16 × 8) += a (16 × 16) · b (16 × 8), all row-major, with b after a in the input.
-// The setting chooses rounded (0) or unrounded (1) operands.
+// The operands go through shared memory, and with setting 1 they lie there transposed.
 KERNEL(product) {
-    const int group = threadIdx.x / 4, member = threadIdx.x % 4;
-    const auto left = [&](int i, int k) { return in[(group + 8 * (i % 2)) * 16 + k]; };
-    const auto right = [&](int k) { return in[256 + k * 8 + group]; };
-    const auto result = [&](int i) -> float& { return out[(group + 8 * (i / 2)) * 8 + 2 * member + i % 2]; };
-    const auto tf32 = [&](float value) {
-        return setting == 0 ? ptx::round_tf32(value) : __float_as_uint(value);
-    };
-    float c[4] = {result(0), result(1), result(2), result(3)};
-    uint32_t a[4], b[2];
-    for (int k = member; k < 16; k += 8) {
-        for (int i = 0; i < 4; ++i) a[i] = tf32(left(i, k + 4 * (i / 2)));
-        for (int i = 0; i < 2; ++i) b[i] = tf32(right(k + 4 * i));
-        ptx::mma_tf32(c, a, b);
+    const int lane = threadIdx.x, group = lane / 4, member = lane % 4;
+    uint32_t* words = ptx::dynamic_shared<uint32_t>();
+    // Word `pair` of a lane's row of matrix number lane / 8.
+    for (int pair = 0; pair < 4; ++pair) {
+        const auto word = [&](auto element) {
+            const auto at = [&](int col) {
+                return setting ? element(col, lane % 8) : element(lane % 8, col);
+            };
+            return ptx::pack_halves(at(2 * pair), at(2 * pair + 1));
+        };
+        words[4 * lane + pair] =
+            word([&](int row, int k) { return in[(row + (lane & 8)) * 16 + k + lane / 16 * 8]; });
+        words[128 + 4 * lane + pair] =
+            word([&](int col, int k) { return in[256 + (k + (lane & 8)) * 8 + col]; });
     }
+    __syncwarp();
+    const uint4 a = ptx::load_matrices(words + 4 * lane, setting),
+                b = ptx::load_matrices(words + 128 + 4 * lane, setting);
+    const auto result = [&](int i) -> float& { return out[(group + 8 * (i / 2)) * 8 + 2 * member + i % 2]; };
+    float c[4] = {result(0), result(1), result(2), result(3)};
+    ptx::mma(c, a, make_uint2(b.x, b.y));
     for (int i = 0; i < 4; ++i) result(i) = c[i];
 }
 

@@ -11,7 +11,7 @@ const EMULATOR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/emulator");
 const KERNELS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/kernels");
 const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/emulator");
 
-const COMMON_FLAGS: &str = "-std=c++17 -fPIC -fvisibility=hidden -mavx2 -mfma -fno-strict-aliasing";
+const COMMON_FLAGS: &str = "-std=c++17 -fPIC -fvisibility=hidden -mavx2 -mfma -mf16c -fno-strict-aliasing";
 /// The driver is never instrumented: it is on the path of every barrier, and it inspects red zones.
 const DRIVER_FLAGS: &str = "-O2 -Wall -Wextra -fcf-protection=none";
 /// `-fwhole-program` makes a template's `__shared__` arrays ordinary statics, which ASan can guard, and

@@ -1,8 +1,10 @@
-// mma.sync over the fragments of a whole warp, laid out as kernels/ptx.cuh says.
+// mma.sync and ldmatrix over the fragments of a whole warp, laid out as kernels/ptx.cuh says.
 //
-// Operands lose exactly the bits that they lose on a GPU. Sums are rounded to nearest, where tensor cores
-// may truncate, so results agree to f32 rounding and not bit for bit.
+// Sums are rounded to nearest, where tensor cores truncate, so results agree to f32 rounding and not bit for
+// bit.
 #pragma once
+
+#include <immintrin.h>
 
 #include "runtime.h"
 
@@ -15,24 +17,18 @@ struct Fragments {
     const uint32_t* b;
 };
 
-// The tensor cores ignore the low 13 bits.
-inline float operand(uint32_t bits) {
-    return __builtin_bit_cast(float, bits & 0xffffe000u);
-}
-
 inline void multiply_fragments(const Fragments* lanes) {
     using Row = float __attribute__((vector_size(8 * sizeof(float))));
-    constexpr int depth = 8;
+    constexpr int depth = 16;
     float a[16][depth], b[depth][8], product[16][8];
     for (int lane = 0; lane < warpSize; ++lane) {
-        const int group = lane / 4, member = lane % 4;
-#pragma GCC unroll 2
-        for (int pair = 0; pair < 2; ++pair) {
-            const int k = member + 4 * pair;
-            a[group][k] = operand(lanes[lane].a[2 * pair]);
-            a[group + 8][k] = operand(lanes[lane].a[2 * pair + 1]);
-            b[k][group] = operand(lanes[lane].b[pair]);
-        }
+        const int group = lane / 4, k = 2 * (lane % 4);
+        const __m256 left = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(lanes[lane].a)));
+        const __m128 right = _mm_cvtph_ps(_mm_loadu_si64(lanes[lane].b));
+#pragma GCC unroll 8
+        for (int i = 0; i < 8; ++i) a[group + 8 * (i / 2 % 2)][k + 8 * (i / 4) + i % 2] = left[i];
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; ++i) b[k + 8 * (i / 2) + i % 2][group] = right[i];
     }
     for (int row = 0; row < 16; ++row) {
         Row sum = {};
@@ -44,6 +40,21 @@ inline void multiply_fragments(const Fragments* lanes) {
 #pragma GCC unroll 4
         for (int i = 0; i < 4; ++i)
             lanes[lane].c[i] += product[lane / 4 + 8 * (i / 2)][2 * (lane % 4) + i % 2];
+    }
+}
+
+// Each lane's four words hold a row of one of four 8 × 8 matrices, and then its share of each matrix.
+inline void deal_rows(uint32_t* const* words, bool transposed) {
+    uint16_t rows[warpSize][8];
+    for (int lane = 0; lane < warpSize; ++lane) __builtin_memcpy(rows[lane], words[lane], sizeof rows[lane]);
+    for (int lane = 0; lane < warpSize; ++lane) {
+#pragma GCC unroll 4
+        for (int matrix = 0; matrix < 4; ++matrix) {
+            const auto element = [&](int col) -> uint32_t {
+                return transposed ? rows[8 * matrix + col][lane / 4] : rows[8 * matrix + lane / 4][col];
+            };
+            words[lane][matrix] = element(2 * (lane % 4)) | element(2 * (lane % 4) + 1) << 16;
+        }
     }
 }
 

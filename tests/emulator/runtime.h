@@ -24,11 +24,13 @@ struct Site {
     }
 };
 
-enum class Collective { block_barrier, warp_barrier, shuffle, ballot, mma };
+enum class Collective { block_barrier, warp_barrier, shuffle, ballot, mma, ldmatrix };
 
 // These suspend the calling thread until every thread that takes part has arrived.
 uint64_t exchange(Collective collective, uint32_t mask, uint64_t value, int source_lane, Site site);
 void multiply(float* c, const uint32_t* a, const uint32_t* b, Site site);
+// `words` holds the row that this lane names, and then its share of the four matrices.
+void deal_matrices(uint32_t* words, bool transposed, Site site);
 
 void* dynamic_shared();
 

@@ -41,6 +41,7 @@ const Launch* launch;
 Buffer* dynamic_shared_buffer;
 Thread threads[max_block_threads];
 Fragments fragments[warpSize];
+uint32_t* matrix_rows[warpSize];
 Fiber scheduler;
 
 // The lanes that run before the scheduler's next turn, ending with null, and the one that is running.
@@ -132,10 +133,11 @@ void complete(Thread* warp, Lanes lanes) {
     } else if (leader.collective != Collective::warp_barrier) {
         for (int lane = 0; lane < warpSize; ++lane) {
             if (lanes != all_lanes || !same_site(leader, warp[lane])) {
-                fault_at(leader, "divergent mma: all 32 lanes must reach the same one");
+                fault_at(leader, "divergent mma or ldmatrix: all 32 lanes must reach the same one");
             }
         }
-        multiply_fragments(fragments);
+        if (leader.collective == Collective::mma) return multiply_fragments(fragments);
+        deal_rows(matrix_rows, leader.value);
     }
 }
 
@@ -228,6 +230,11 @@ uint64_t exchange(Collective collective, uint32_t mask, uint64_t value, int sour
 void multiply(float* c, const uint32_t* a, const uint32_t* b, Site site) {
     fragments[size_t(*running - threads) % warpSize] = {c, a, b};
     exchange(Collective::mma, all_lanes, 0, 0, site);
+}
+
+void deal_matrices(uint32_t* words, bool transposed, Site site) {
+    matrix_rows[size_t(*running - threads) % warpSize] = words;
+    exchange(Collective::ldmatrix, all_lanes, transposed, 0, site);
 }
 
 void* dynamic_shared() {

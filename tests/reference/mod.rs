@@ -185,7 +185,10 @@ impl Backend for Reference {
             _ => None,
         };
         DenseGradients {
-            input: upstream.wants_input.then(|| from_fn(rows, layer.input.cols, |r, c| at_input[(r, c)])),
+            input: upstream.wants_input.then(|| {
+                let so_far = |r, c: usize| upstream.input_so_far.map_or(0.0, |so_far| row(so_far, r)[c]);
+                from_fn(rows, layer.input.cols, |r, c| so_far(r, c) + at_input[(r, c)])
+            }),
             addend,
         }
     }

@@ -68,7 +68,7 @@ impl Comparison {
 /// Compares two runs of one case, operation by operation.
 pub fn compare(expected: &[Outcome], found: &[Outcome], precision: Precision) -> Vec<Comparison> {
     let compare_one = |(expected, found): (&Outcome, &Outcome)| {
-        let limit = if expected.rounded && precision == Precision::Fast { 3e-2 } else { 2e-4 };
+        let limit = if expected.rounded && precision != Precision::Full { 3e-2 } else { 2e-4 };
         let (error, detail) = match expected.results.len() == found.results.len() {
             true => expected.results.iter().zip(&found.results).map(worst).max_by(|a, b| a.0.total_cmp(&b.0)),
             false => None,

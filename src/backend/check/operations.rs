@@ -245,7 +245,7 @@ fn dense<B: Backend>(
 
     // The gradient is not cleared between the calls: they must add to it.
     let mut gradient = log.backend.zeros(1, parameters.len);
-    let at_output = inputs.each(atoms, 2 * width);
+    let (at_output, so_far) = (inputs.each(atoms, 2 * width), inputs.each(atoms, width));
     for (name, addend, slope, wants_input, trained) in [
         ("dense_backward, bias", Addend::Bias(*bias), Some(&slope), false, true),
         ("dense_backward, addend for each sample", Addend::Rows(&per_sample), None, true, true),
@@ -255,6 +255,7 @@ fn dense<B: Backend>(
             gradient: &at_output,
             slope,
             wants_input,
+            input_so_far: (wants_input && trained).then_some(&so_far),
             wants_addend: matches!(addend, Addend::Rows(_)),
         };
         let out = log.call(name, |backend| {
@@ -335,6 +336,19 @@ fn edges<B: Backend>(
         let out = log.call(names[1], |backend| backend.edges_tangents(&pass, &saved, given))?;
         log.each("update", &out.update)?;
         log.each("messages", &out.messages)?;
+        if let Some(input) = &out.messages {
+            // A device may keep these tangents in a form of its own.
+            let layer = Dense {
+                input,
+                weights: pass.weights,
+                matrix: parameters.matrix,
+                addend: Addend::Rows(&of_projections),
+            };
+            log.each(
+                "a layer on the messages",
+                &log.backend.dense(&layer, Activation::Slope(&projections)).value,
+            )?;
+        }
 
         let upstream =
             EdgeUpstream { update: &at_update, messages: after.then_some(&at_messages), wants_frames };

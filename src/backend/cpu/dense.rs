@@ -112,7 +112,15 @@ pub fn backward<S: Simd>(
     if upstream.wants_input {
         let out = &mut gradients.input.insert(dirty(rows, inputs)).buffer;
         let transposed = layer.weights.transposed(layer.matrix);
-        product(simd, Left::new(gradient, rows, cols), transposed, inputs, out, Write::REPLACE);
+        let addend = upstream.input_so_far.map_or(&[][..], |so_far| &so_far.buffer);
+        product(
+            simd,
+            Left::new(gradient, rows, cols),
+            transposed,
+            inputs,
+            out,
+            Write { addend, ..Write::REPLACE },
+        );
     }
     if let (Addend::Rows(addend), true) = (&layer.addend, upstream.wants_addend) {
         fold_rows(simd, &mut gradients.addend.insert(zeros(addend.rows, cols)).buffer, gradient, cols);

@@ -1,30 +1,31 @@
 //! Dense layers: kernels/dense.cu and kernels/dense_backward.cu.
 
-use super::launch::{Address, Grid, WARP};
+use super::compact::Rows;
+use super::launch::{Address, Grid, THREADS, WARP};
 use super::partials::Partials;
-use super::weights::{FRAGMENT, Matrix};
+use super::weights::{FRAGMENT, Kind, Matrix};
 use super::{Cuda, int, or_null};
 use crate::backend::{
     Activation, Addend, Dense, DenseGradients, DenseOutput, DenseUpstream, MAX_ATOMS, Tensor,
 };
 
-/// The rows and columns of a warp's patch in `dense_product` and in `dense_parameters`.
-const PRODUCT_PATCH: [usize; 2] = [16, 64];
-const PARAMETER_PATCH: [usize; 2] = [32, 32];
-/// The rows are cut into enough slices to give each multiprocessor this many warps, but no thinner than this.
+/// The columns of `STRIP` in kernels/product.cuh.
+const STRIP_WIDTH: usize = 2 * FRAGMENT;
+/// Warps share the columns of their rows until each multiprocessor has this many.
 const MULTIPROCESSOR_WARPS: usize = 16;
-const THINNEST_SLICE: usize = 64;
+/// As the launch bounds of `dense_backward` allow.
+const BACKWARD_BLOCKS: usize = 2;
 
 #[derive(Default, PartialEq)]
 #[repr(C)]
 struct RepeatedRows {
-    values: Address,
+    rows: Rows,
     repeat: i32,
 }
 
 impl RepeatedRows {
     fn new(tensor: &Tensor<Cuda>, rows: usize, cols: usize) -> Self {
-        Self { values: tensor.shaped(tensor.rows, cols), repeat: repeat(tensor, rows) }
+        Self { rows: Rows::of(tensor, tensor.rows, cols), repeat: repeat(tensor, rows) }
     }
 }
 
@@ -37,15 +38,14 @@ fn repeat(tensor: &Tensor<Cuda>, rows: usize) -> i32 {
 #[derive(PartialEq)]
 #[repr(C)]
 struct Product {
-    input: Address,
-    input_slope: Address,
+    input: Rows,
+    output: Rows,
     matrix: Matrix,
     addend: RepeatedRows,
     factor: RepeatedRows,
-    output: Address,
     output_slope: Address,
-    rows: i32,
     silu: i32,
+    ways_log2: u32,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,13 +59,16 @@ struct Delta {
 
 #[derive(PartialEq)]
 #[repr(C)]
-struct Parameters {
+struct Backward {
     delta: Delta,
+    transpose: Matrix,
     input: Address,
+    input_so_far: Address,
+    of_input: Address,
+    of_addend: Address,
     partials: Address,
-    inputs: i32,
     bias: i32,
-    slice_rows: i32,
+    warp_bytes: i32,
 }
 
 #[derive(PartialEq)]
@@ -77,56 +80,55 @@ struct AddendGradient {
     lanes: i32,
 }
 
-fn patches(rows: usize, cols: usize, [height, width]: [usize; 2]) -> usize {
-    rows.div_ceil(height) * cols.div_ceil(width)
-}
-
-impl Product {
-    /// `output = input·matrix`.
-    fn bare(layer: &Dense<Cuda>, input: Address, matrix: Matrix, output: &Tensor<Cuda>) -> Self {
-        assert!(layer.matrix.rows.is_multiple_of(FRAGMENT), "{:?} is not a product's matrix", layer.matrix);
-        Self {
-            input,
-            input_slope: Address::default(),
-            matrix,
-            addend: RepeatedRows::default(),
-            factor: RepeatedRows::default(),
-            output: output.buffer.address(),
-            output_slope: Address::default(),
-            rows: int(output.rows),
-            silu: 0,
-        }
-    }
-
-    fn grid(&self) -> Grid {
-        Grid::of_warps(patches(self.rows as usize, self.matrix.cols as usize, PRODUCT_PATCH))
-    }
-}
-
+/// Compact tangents give compact tangents.
 pub fn forward(cuda: &Cuda, layer: &Dense<Cuda>, activation: Activation<Cuda>) -> DenseOutput<Cuda> {
-    let (rows, cols) = (layer.input.rows, layer.matrix.cols);
-    let value = cuda.dirty(rows, cols);
+    let (rows, inputs, cols) = (layer.input.rows, layer.matrix.rows, layer.matrix.cols);
+    assert!(inputs.is_multiple_of(FRAGMENT), "{:?} is not a product's matrix", layer.matrix);
+    let silu = matches!(activation, Activation::Silu | Activation::SiluWithSlope);
+    let compact = layer.input.is_compact();
+    assert!(!compact || !(silu || matches!(layer.addend, Addend::Bias(_))), "tangents take a linear layer");
+    let value = cuda.dirty_rows(rows, cols, compact);
     let slope = matches!(activation, Activation::SiluWithSlope).then(|| cuda.dirty(rows, cols));
-    let [matrix, _] = layer.weights.matrices(layer.matrix);
-    let product = Product {
-        addend: match layer.addend {
-            Addend::None => RepeatedRows::default(),
-            Addend::Bias(bias) => {
-                assert_eq!((bias.rows, bias.cols), (1, cols), "the shape of a bias");
-                RepeatedRows { values: layer.weights.plain(bias), repeat: int(rows) }
-            }
-            Addend::Rows(addend) => RepeatedRows::new(addend, rows, cols),
-        },
-        factor: match activation {
-            Activation::Slope(slope) => RepeatedRows::new(slope, rows, cols),
-            _ => RepeatedRows::default(),
-        },
-        output_slope: or_null(slope.as_ref(), rows, cols),
-        silu: matches!(activation, Activation::Silu | Activation::SiluWithSlope).into(),
-        ..Product::bare(layer, layer.input.shaped(rows, layer.matrix.rows), matrix, &value)
+    let converted;
+    let addend = match layer.addend {
+        Addend::None => RepeatedRows::default(),
+        Addend::Bias(bias) => {
+            assert_eq!((bias.rows, bias.cols), (1, cols), "the shape of a bias");
+            RepeatedRows { rows: Rows::new(layer.weights.plain(bias), 1, cols), repeat: int(rows) }
+        }
+        Addend::Rows(addend) => {
+            converted = cuda.converted(addend, compact);
+            RepeatedRows::new(converted.as_ref().unwrap_or(addend), rows, cols)
+        }
     };
-    // SAFETY: every operand's shape was checked against the rows and the matrix.
-    unsafe { cuda.queue.launch(layer.weights.kernel("dense_product"), product.grid(), product) };
+    let factor = match activation {
+        Activation::Slope(slope) => {
+            assert!(!slope.is_compact(), "a slope is not a tangent");
+            RepeatedRows::new(slope, rows, cols)
+        }
+        _ => RepeatedRows::default(),
+    };
+
+    let kernel = if compact { "dense_product_compact".into() } else { layer.weights.kernel("dense_product") };
+    let (limits, chunks) = (cuda.limits(), rows.div_ceil(FRAGMENT));
+    let spare_warps = MULTIPROCESSOR_WARPS * limits.multiprocessors / chunks.max(1);
+    let ways_log2 = spare_warps.clamp(1, cols.div_ceil(STRIP_WIDTH)).ilog2();
+    let warp_bytes = kernel.sheet_bytes(inputs);
+    let warps = (limits.block_shared / warp_bytes).min(THREADS / WARP);
+    let blocks = (chunks << ways_log2).div_ceil(warps);
+    let product = Product {
+        input: Rows::of(layer.input, rows, inputs),
+        output: Rows::of(&value, rows, cols),
+        matrix: layer.weights.matrix(layer.matrix, Kind::Direct),
+        addend,
+        factor,
+        output_slope: or_null(slope.as_ref(), rows, cols),
+        silu: silu.into(),
+        ways_log2,
+    };
+    let grid = Grid { blocks, threads: warps * WARP, shared_bytes: warps * warp_bytes };
+    // SAFETY: every operand's shape was checked against the rows and the matrix, and its form against the kernel.
+    unsafe { cuda.queue.launch(kernel, grid, product) };
     DenseOutput { value, slope }
 }
 
@@ -136,65 +138,52 @@ pub fn backward(
     upstream: DenseUpstream<Cuda>,
     parameters: Option<&mut Tensor<Cuda>>,
 ) -> DenseGradients<Cuda> {
-    let (rows, cols) = (layer.input.rows, layer.matrix.cols);
+    let (rows, inputs, cols) = (layer.input.rows, layer.matrix.rows, layer.matrix.cols);
     let delta = Delta {
         gradient: upstream.gradient.shaped(rows, cols),
         slope: or_null(upstream.slope, rows, cols),
         rows: int(rows),
         outputs: int(cols),
     };
-    if let Some(parameters) = parameters {
-        add_parameter_gradients(cuda, layer, delta, parameters);
-    }
-    let input = upstream.wants_input.then(|| {
-        let output = cuda.dirty(rows, layer.matrix.rows);
-        let [_, transpose] = layer.weights.matrices(layer.matrix);
-        let product =
-            Product { input_slope: delta.slope, ..Product::bare(layer, delta.gradient, transpose, &output) };
-        // SAFETY: δ has the transpose's rows as its columns.
-        unsafe { cuda.queue.launch(layer.weights.kernel("dense_product"), product.grid(), product) };
-        output
-    });
+    let input = upstream.wants_input.then(|| cuda.dirty(rows, inputs));
     let addend = upstream.wants_addend.then(|| {
         let Addend::Rows(addend) = layer.addend else { panic!("only an addend of rows has a gradient") };
-        let output = cuda.dirty(addend.rows, cols);
-        let repeat = repeat(addend, rows);
+        cuda.dirty(addend.rows, cols)
+    });
+    let bias = if let Addend::Bias(bias) = layer.addend { bias.range() } else { 0..0 };
+    assert!(bias.is_empty() || bias.len() == cols, "the length of a bias");
+
+    let (kernel, limits) = (layer.weights.kernel("dense_backward"), cuda.limits());
+    let warp_bytes = FRAGMENT * size_of::<f32>() + kernel.sheet_bytes(inputs + cols);
+    let warps = (limits.block_shared / warp_bytes).min(THREADS / WARP);
+    let blocks = limits.blocks_that_fit(warps * warp_bytes).min(BACKWARD_BLOCKS) * limits.multiprocessors;
+    let blocks = blocks.min(rows.div_ceil(warps * FRAGMENT));
+    let partials =
+        parameters.is_some().then(|| Partials::new(cuda, blocks, [layer.matrix.range(), bias.clone()]));
+    let arguments = Backward {
+        delta,
+        transpose: layer.weights.matrix(layer.matrix, Kind::Transposed),
+        input: layer.input.shaped(rows, inputs),
+        input_so_far: or_null(upstream.input_so_far, rows, inputs),
+        of_input: or_null(input.as_ref(), rows, inputs),
+        of_addend: or_null(addend.as_ref().filter(|addend| addend.rows == rows), rows, cols),
+        partials: partials.as_ref().map(Partials::address).unwrap_or_default(),
+        bias: (!bias.is_empty()).into(),
+        warp_bytes: int(warp_bytes),
+    };
+    let grid = Grid { blocks, threads: warps * WARP, shared_bytes: warps * warp_bytes };
+    // SAFETY: every shape was checked, and each block has rows and a partial for the matrix and the bias.
+    unsafe { cuda.queue.launch(kernel, grid, arguments) };
+    if let Some(output) = addend.as_ref().filter(|addend| addend.rows < rows) {
+        let repeat = repeat(output, rows);
         let lanes = if repeat > int(MAX_ATOMS) { WARP } else { 1 };
         let arguments = AddendGradient { delta, output: output.buffer.address(), repeat, lanes: int(lanes) };
+        let grid = Grid::of_threads(lanes * output.rows * cols / 4);
         // SAFETY: the output has a row for each `repeat` rows of δ.
-        unsafe {
-            cuda.queue.launch("addend_gradient", Grid::of_threads(lanes * addend.rows * cols), arguments)
-        };
-        output
-    });
+        unsafe { cuda.queue.launch("addend_gradient", grid, arguments) };
+    }
+    if let Some((partials, parameters)) = partials.zip(parameters) {
+        partials.add_to(cuda, parameters);
+    }
     DenseGradients { input, addend }
-}
-
-fn add_parameter_gradients(cuda: &Cuda, layer: &Dense<Cuda>, delta: Delta, parameters: &mut Tensor<Cuda>) {
-    let (rows, inputs) = (layer.input.rows, layer.matrix.rows);
-    let bias = if let Addend::Bias(bias) = layer.addend { bias.range() } else { 0..0 };
-    let bias_rows = usize::from(!bias.is_empty());
-    assert_eq!(bias.len(), bias_rows * layer.matrix.cols, "the length of a bias");
-    let patches = patches(inputs + bias_rows, layer.matrix.cols, PARAMETER_PATCH);
-    let most_slices = (cuda.limits().multiprocessors * MULTIPROCESSOR_WARPS).div_ceil(patches);
-    let slice_rows = rows.div_ceil(most_slices).next_multiple_of(FRAGMENT).max(THINNEST_SLICE);
-    let slices = rows.div_ceil(slice_rows);
-    let partials = Partials::new(cuda, slices, [layer.matrix.range(), bias]);
-    let arguments = Parameters {
-        delta,
-        input: layer.input.shaped(rows, inputs),
-        partials: partials.address(),
-        inputs: int(inputs),
-        bias: int(bias_rows),
-        slice_rows: int(slice_rows),
-    };
-    // SAFETY: each slice has a partial as long as the matrix and the bias together.
-    unsafe {
-        cuda.queue.launch(
-            layer.weights.kernel("dense_parameters"),
-            Grid::of_warps(slices * patches),
-            arguments,
-        )
-    };
-    partials.add_to(cuda, parameters);
 }

@@ -1,5 +1,6 @@
 //! Finding a GPU and loading the kernels onto it, with errors that say what to do.
 
+use super::weights::FRAGMENT;
 use crate::{Error, Result};
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUfunction_attribute::*, CUresult};
 use cudarc::driver::{CudaContext, CudaFunction, CudaStream, DriverError, result};
@@ -14,15 +15,9 @@ const OLDEST_CAPABILITY: i32 = 80;
 const OLDEST_DRIVER: i32 = 12_000;
 
 /// These have a twin for full precision.
-const PRODUCT_KERNELS: [&str; 6] = [
-    "dense_parameters",
-    "dense_product",
-    "edges_backward",
-    "edges_forward",
-    "edges_tangents",
-    "edges_tangents_cheap",
-];
-const OTHER_KERNELS: [&str; 16] = [
+const PRODUCT_KERNELS: [&str; 5] =
+    ["dense_backward", "dense_product", "edges_backward", "edges_forward", "edges_tangents"];
+const OTHER_KERNELS: [&str; 19] = [
     "adam_norm",
     "adam_step",
     "add_log_det",
@@ -32,7 +27,10 @@ const OTHER_KERNELS: [&str; 16] = [
     "addend_gradient",
     "centre",
     "combine",
+    "convert",
     "copy",
+    "dense_product_compact",
+    "edges_tangents_wide",
     "gather",
     "loss",
     "normal",
@@ -46,6 +44,13 @@ const OTHER_KERNELS: [&str; 16] = [
 pub struct KernelName {
     pub stem: &'static str,
     pub full: bool,
+}
+
+impl KernelName {
+    /// The size of a sheet (kernels/sheet.cuh) of so many columns in this kernel.
+    pub fn sheet_bytes(self, cols: usize) -> usize {
+        (1 + usize::from(self.full)) * FRAGMENT * cols * size_of::<half::f16>()
+    }
 }
 
 impl From<&'static str> for KernelName {
@@ -69,6 +74,17 @@ pub struct Limits {
     pub multiprocessor_shared: usize,
     /// The shared memory that the driver keeps for itself in each block.
     pub reserved_shared: usize,
+}
+
+impl Limits {
+    /// How many blocks with this much shared memory a multiprocessor has room for.
+    pub fn blocks_that_fit(self, bytes: usize) -> usize {
+        if bytes > self.block_shared {
+            0
+        } else {
+            self.multiprocessor_shared / (bytes + self.reserved_shared)
+        }
+    }
 }
 
 /// A GPU with the kernels loaded.

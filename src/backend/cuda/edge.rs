@@ -1,14 +1,15 @@
 //! The edge pass and its derivatives: kernels/edges_*.cu.
 
 use super::buffer::Buffer;
+use super::compact::Rows;
 use super::edge_plan::{Kernel, Plan, Shape};
 use super::launch::{Address, Arguments, Grid};
 use super::partials::Partials;
-use super::weights::Matrix;
+use super::weights::{Kind, Matrix};
 use super::{Cuda, int, or_null, tiling};
 use crate::Space;
 use crate::backend::{self, EdgeBlocks, EdgeGradients, EdgeOutput, EdgePass, EdgeTangents, EdgeUpstream};
-use crate::backend::{FEATURES, Tensor};
+use crate::backend::{FEATURES, Precision, Tensor};
 
 /// A system's edges on the device.
 pub struct Graph {
@@ -31,13 +32,13 @@ impl Graph {
     }
 }
 
-/// `EdgePass` in kernels/edge_tile.cuh.
-#[derive(Clone, Copy, Default, PartialEq)]
+/// `EdgePass` in kernels/edge_pass.cuh.
+#[derive(Clone, Copy, PartialEq)]
 #[repr(C)]
 struct Pass {
     edge_classes: Address,
     lengths: Address,
-    matrices: [Matrix; 4],
+    matrices: [Matrix; 5],
     classes: Address,
     bias: Address,
     heads: Address,
@@ -46,18 +47,15 @@ struct Pass {
     update: Address,
     projections: Address,
     clock_stride: i32,
+    samples: i32,
     nodes: i32,
     atoms: i32,
     dim: i32,
     width: i32,
     class_count: i32,
     attention: i32,
-
-    block_nodes: i32,
-    tile_nodes: i32,
-    tile_senders: i32,
     resident: i32,
-    vector_stride: i32,
+    warp_bytes: i32,
 }
 
 #[derive(PartialEq)]
@@ -74,10 +72,14 @@ struct Tangents {
     pass: Pass,
     frames: Address,
     update: Address,
-    projections: Address,
+    projections: Rows,
     new_update: Address,
-    messages: Address,
+    messages: Rows,
+    attention_sheets: Address,
     count: i32,
+    tile_nodes: i32,
+    tile_senders: i32,
+    attention_bytes: i32,
 }
 
 #[derive(PartialEq)]
@@ -122,11 +124,19 @@ fn prepare(cuda: &Cuda, pass: &EdgePass<Cuda>, kernel: Kernel) -> (Shape, impl F
         assert_eq!((block.offset, block.rows, block.cols), (offset, rows, width), "an edge block's place");
         offset = block.range().end;
     }
-    let ([features, features_transposed], [hidden, hidden_transposed]) =
-        (pass.weights.matrices(features), pass.weights.matrices(hidden));
-    let matrices = [features, hidden, features_transposed, hidden_transposed];
-    let matrix_bytes = matrices.map(Matrix::bytes);
-    let shape = Shape { kernel, space, width, messages: pass.messages, attention, matrix_bytes };
+    let matrices = [
+        (features, Kind::Direct),
+        (hidden, Kind::Direct),
+        (hidden, Kind::Transposed),
+        (features, Kind::Transposed),
+        (hidden, Kind::Left),
+    ];
+    let matrices = matrices.map(|(block, kind)| pass.weights.matrix(block, kind));
+    let full = match pass.weights.precision {
+        Precision::FastTangents => !matches!(kernel, Kernel::Tangents(_)),
+        precision => precision == Precision::Full,
+    };
+    let shape = Shape { kernel, full, space, width, messages: pass.messages, attention };
     let (clock, clock_stride) = pass.clock.broadcast(samples, 3);
     let arguments = Pass {
         edge_classes: pass.graph.edge_classes.address(),
@@ -140,21 +150,19 @@ fn prepare(cuda: &Cuda, pass: &EdgePass<Cuda>, kernel: Kernel) -> (Shape, impl F
         update: or_null(pass.update, samples, coordinates),
         projections: pass.projections.shaped(nodes, 2 * width),
         clock_stride,
+        samples: int(samples),
         nodes: int(nodes),
         atoms: int(space.atoms),
         dim: int(space.dim),
         width: int(width),
         class_count: int(classes.rows),
         attention: attention.into(),
-
-        vector_stride: int(shape.vector_stride()),
-        ..Pass::default()
+        resident: 0,
+        warp_bytes: int(shape.warp_bytes()),
     };
     let planned = move |plan: Plan| {
-        let (grid, block_nodes) = plan.grid(cuda.limits(), samples);
-        let [block_nodes, tile_nodes, tile_senders, resident] =
-            [block_nodes, plan.tile_nodes, plan.tile_senders, plan.resident].map(int);
-        (grid, Pass { block_nodes, tile_nodes, tile_senders, resident, ..arguments })
+        let (grid, resident) = plan.grid(cuda.limits(), shape, samples);
+        (grid, Pass { resident: int(resident), ..arguments })
     };
     (shape, planned)
 }
@@ -168,51 +176,64 @@ unsafe fn launch<T: Arguments>(
     cuda: &Cuda,
     pass: &EdgePass<Cuda>,
     kernel: Kernel,
-    arguments: impl Fn(Pass) -> T,
+    arguments: impl Fn(Shape, Pass) -> T,
 ) {
-    let ((shape, planned), name) = (prepare(cuda, pass, kernel), pass.weights.kernel(kernel.name()));
+    let (shape, planned) = prepare(cuda, pass, kernel);
     let launch = |plan| {
         let (grid, pass) = planned(plan);
         // SAFETY: `prepare` checked the inputs and planned the grid.
-        unsafe { cuda.queue.launch(name, grid, arguments(pass)) };
+        unsafe { cuda.queue.launch(shape.name(), grid, arguments(shape, pass)) };
     };
-    launch(tiling::choose(cuda, name, shape, pass.frames.rows, launch));
-}
-
-/// Room for the outputs, or for `count` tangents of them, and its two addresses.
-fn output(cuda: &Cuda, pass: &EdgePass<Cuda>, count: usize) -> (EdgeOutput<Cuda>, [Address; 2]) {
-    let Sizes { samples, coordinates, nodes, width } = Sizes::of(pass);
-    let update = cuda.dirty(samples, coordinates * count);
-    let messages = pass.messages.then(|| cuda.dirty(nodes * count, width));
-    let addresses = [update.buffer.address(), or_null(messages.as_ref(), nodes * count, width)];
-    (EdgeOutput { update, messages }, addresses)
+    launch(tiling::choose(cuda, shape, pass.frames.rows, launch));
 }
 
 pub fn forward(cuda: &Cuda, pass: &EdgePass<Cuda>) -> EdgeOutput<Cuda> {
-    let (output, [update, messages]) = output(cuda, pass, 1);
-    // SAFETY: `output` sized both.
-    unsafe { launch(cuda, pass, Kernel::Forward, |pass| Forward { pass, update, messages }) };
-    output
+    let Sizes { samples, coordinates, nodes, width } = Sizes::of(pass);
+    let (update, messages) =
+        (cuda.dirty(samples, coordinates), pass.messages.then(|| cuda.dirty(nodes, width)));
+    let arguments = |_, pass| Forward {
+        pass,
+        update: update.buffer.address(),
+        messages: or_null(messages.as_ref(), nodes, width),
+    };
+    // SAFETY: both outputs have a row for each node.
+    unsafe { launch(cuda, pass, Kernel::Forward, arguments) };
+    EdgeOutput { update, messages }
 }
 
 pub fn tangents(cuda: &Cuda, pass: &EdgePass<Cuda>, given: EdgeTangents<Cuda>) -> EdgeOutput<Cuda> {
     let Sizes { samples, coordinates, nodes, width } = Sizes::of(pass);
-    let count = given.frames.cols / coordinates;
-    let first_layer = pass.update.is_none() && given.update.is_none() && given.projections.is_none();
-    let kernel = Kernel::Tangents { count, products: pass.messages && !first_layer };
-    let (output, [new_update, messages]) = output(cuda, pass, count);
-    let arguments = |pass| Tangents {
-        pass,
-        frames: given.frames.shaped(samples, coordinates * count),
-        update: or_null(given.update, samples, coordinates * count),
-        projections: or_null(given.projections, nodes * count, 2 * width),
-        new_update,
-        messages,
-        count: int(count),
+    let (count, compact) = (given.frames.cols / coordinates, pass.weights.precision != Precision::Full);
+    let update = cuda.dirty(samples, coordinates * count);
+    let messages = pass.messages.then(|| cuda.dirty_rows(nodes * count, width, compact));
+    let converted = given.projections.and_then(|projections| cuda.converted(projections, compact));
+    let rows = |tensor: Option<_>, cols| {
+        tensor.map(|tensor| Rows::of(tensor, nodes * count, cols)).unwrap_or_default()
     };
-    // SAFETY: all tangents have `count` times the size of what they belong to.
-    unsafe { launch(cuda, pass, kernel, arguments) };
-    output
+    let arguments = |shape: Shape, pass| {
+        let attention_bytes =
+            usize::from(shape.attention && shape.messages) * 2 * shape.name().sheet_bytes(width);
+        // Nothing takes them from the pool before this launch is in the queue.
+        let attention_sheets =
+            cuda.queue.dirty::<u8>(cuda.limits().multiprocessors * shape.most_warps() * attention_bytes);
+        let [tile_nodes, tile_senders] = shape.tangent_tile().map(int);
+        Tangents {
+            pass,
+            frames: given.frames.shaped(samples, coordinates * count),
+            update: or_null(given.update, samples, coordinates * count),
+            projections: rows(converted.as_ref().or(given.projections), 2 * width),
+            new_update: update.buffer.address(),
+            messages: rows(messages.as_ref(), width),
+            count: int(count),
+            tile_nodes,
+            tile_senders,
+            attention_sheets: attention_sheets.address(),
+            attention_bytes: int(attention_bytes),
+        }
+    };
+    // SAFETY: all tangents have `count` times the size of what they belong to, in the form that the kernel takes.
+    unsafe { launch(cuda, pass, Kernel::Tangents(count), arguments) };
+    EdgeOutput { update, messages }
 }
 
 pub fn backward(
@@ -230,8 +251,7 @@ pub fn backward(
     let weights = pass.blocks.features.offset..pass.blocks.heads.range().end;
     let (shape, planned) = prepare(cuda, pass, Kernel::Backward);
     // The plan orders the sums of the weights' gradients, so it may not depend on timings.
-    let (name, (grid, pass)) =
-        (pass.weights.kernel(shape.kernel.name()), planned(Plan::new(cuda.limits(), shape)));
+    let (grid, pass) = planned(Plan::new(cuda.limits(), shape));
     let partials = parameters.is_some().then(|| Partials::new(cuda, grid.blocks, [weights, 0..0]));
     let arguments = Backward {
         pass,
@@ -243,7 +263,7 @@ pub fn backward(
         partials: partials.as_ref().map(Partials::address).unwrap_or_default(),
     };
     // SAFETY: `prepare` checked the inputs, and each block has a partial as long as the layer's adjacent weights.
-    unsafe { cuda.queue.launch(name, grid, arguments) };
+    unsafe { cuda.queue.launch(shape.name(), grid, arguments) };
     if let Some((partials, parameters)) = partials.zip(parameters) {
         partials.add_to(cuda, parameters);
     }

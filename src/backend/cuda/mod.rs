@@ -4,6 +4,7 @@
 
 mod adam;
 mod buffer;
+mod compact;
 mod dense;
 mod driver;
 mod edge;
@@ -29,9 +30,9 @@ use std::sync::{Arc, Mutex};
 
 /// The kernels count a tensor's rows and columns in 32 bits, with room to round up, and elements in 64.
 const LONGEST_SIDE: usize = 1 << 30;
-/// A tile gives each multiprocessor this many edges, unless it would take over this part of the memory.
-const MULTIPROCESSOR_EDGES: usize = 4096;
-const TILE_SHARE: usize = 16;
+/// A tile gives each multiprocessor this many atoms, unless it would take over this part of the memory.
+const MULTIPROCESSOR_NODES: usize = 2048;
+const TILE_SHARE: usize = 8;
 /// A bound on the vectors of `width` numbers that one layer keeps alive for each atom.
 const LAYER_VECTORS: usize = 12;
 
@@ -125,14 +126,12 @@ impl Backend for Cuda {
     fn tile(&self, Work { space, width, layers, mode }: Work) -> usize {
         let copies = match mode {
             Mode::Forward => 1,
-            Mode::Tangents(count) => count + layers,
-            Mode::Training => 4 * layers,
+            Mode::Tangents(count) => count / 2 + layers,
+            Mode::Training => layers + 1,
         };
         let sample_bytes = copies * space.atoms * LAYER_VECTORS * width * size_of::<f32>();
         let Limits { multiprocessors, memory, .. } = self.limits();
-        (multiprocessors * MULTIPROCESSOR_EDGES / space.edges())
-            .min(memory / TILE_SHARE / sample_bytes)
-            .max(1)
+        (multiprocessors * MULTIPROCESSOR_NODES / space.atoms).min(memory / TILE_SHARE / sample_bytes).max(1)
     }
 
     fn upload(&self, rows: usize, cols: usize, values: &[f32]) -> Tensor<Self> {
@@ -141,7 +140,7 @@ impl Backend for Cuda {
     }
 
     fn download(&self, tensor: &Tensor<Self>) -> Result<Vec<f32>> {
-        self.queue.download(&tensor.buffer)
+        self.queue.download(&self.converted(tensor, false).as_ref().unwrap_or(tensor).buffer)
     }
 
     fn zeros(&self, rows: usize, cols: usize) -> Tensor<Self> {

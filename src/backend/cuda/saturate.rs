@@ -4,8 +4,8 @@ use super::Cuda;
 use super::launch::{Address, Grid, THREADS, WARP};
 use crate::backend::Peak;
 
-/// Of one round in one warp: `CHAINS` products of 16 × 8 × 8.
-const ROUND_FLOPS: usize = 8 * 2 * 16 * 8 * 8;
+/// Of one round in one warp: `CHAINS` products of 16 × 8 × 16.
+const ROUND_FLOPS: usize = 8 * 2 * 16 * 8 * 16;
 
 #[derive(PartialEq)]
 #[repr(C)]

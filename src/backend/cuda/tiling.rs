@@ -1,7 +1,6 @@
 //! Chooses among an edge kernel's plans by timing them on the first batch that fills the device.
 
 use super::Cuda;
-use super::driver::KernelName;
 use super::edge_plan::{Plan, Shape};
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
@@ -11,7 +10,7 @@ use std::time::Instant;
 const FULL_EDGES: usize = 1024;
 const REPEATS: usize = 3;
 
-/// How the forward and tangent kernels' tiles are sized. No result depends on it.
+/// How the forward and tangent kernels' blocks are sized. No result depends on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tiling {
     Measured,
@@ -19,10 +18,10 @@ pub enum Tiling {
     Candidate(usize),
 }
 
-pub type Fastest = Mutex<HashMap<(KernelName, Shape), Plan>>;
+pub type Fastest = Mutex<HashMap<Shape, Plan>>;
 
 /// `launch` runs the kernel with a plan, and may be called any number of times.
-pub fn choose(cuda: &Cuda, name: KernelName, shape: Shape, samples: usize, launch: impl Fn(Plan)) -> Plan {
+pub fn choose(cuda: &Cuda, shape: Shape, samples: usize, launch: impl Fn(Plan)) -> Plan {
     let limits = cuda.limits();
     if let Tiling::Candidate(number) = cuda.tiling {
         let plans = Plan::candidates(limits, shape);
@@ -41,7 +40,7 @@ pub fn choose(cuda: &Cuda, name: KernelName, shape: Shape, samples: usize, launc
     };
     // The lock also keeps the other stream from starting work meanwhile.
     let mut fastest = cuda.fastest.lock().unwrap_or_else(PoisonError::into_inner);
-    *fastest.entry((name, shape)).or_insert_with(|| {
+    *fastest.entry(shape).or_insert_with(|| {
         let plans = Plan::candidates(limits, shape).into_iter();
         plans.min_by_key(|&plan| (0..REPEATS).map(|_| time(plan)).min()).expect("there is a first plan")
     })

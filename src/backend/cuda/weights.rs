@@ -6,26 +6,31 @@ use super::launch::{Address, Grid, WARP};
 use super::{Cuda, int};
 use crate::backend::{Block, Precision, Tensor, WIDTH_STEP};
 use bytemuck::{Pod, Zeroable};
+use half::f16;
 use std::sync::{Arc, PoisonError};
 
 /// The side of a fragment.
 pub const FRAGMENT: usize = WIDTH_STEP;
 const FRAGMENT_SIZE: usize = FRAGMENT * FRAGMENT;
 
-/// A right operand, as in kernels/product.cuh.
+/// `Matrix` in kernels/product.cuh.
 #[derive(Clone, Copy, Default, PartialEq)]
 #[repr(C)]
 pub struct Matrix {
-    fragments: Address,
-    rows: i32,
-    pub cols: i32,
+    parts: [Address; 2],
+    down: i32,
+    across: i32,
 }
 
-impl Matrix {
-    pub fn bytes(self) -> usize {
-        self.rows as usize * self.cols as usize * size_of::<f32>()
-    }
+/// The forms in which kernels/pack.cu leaves each block, in their order.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Direct,
+    Transposed,
+    Left,
 }
+
+const KINDS: usize = 3;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -33,8 +38,8 @@ struct PackFragment {
     source: i32,
     rows: i32,
     cols: i32,
-    direct: i32,
-    transposed: i32,
+    by_columns: i32,
+    by_rows: i32,
 }
 
 #[derive(PartialEq)]
@@ -44,14 +49,13 @@ struct Pack {
     parameters: Address,
     plain: Address,
     packed: Address,
-    full: i32,
 }
 
-/// Where one network's blocks go: each as its fragments, and then as those of its transpose. It is kept, so
-/// that packing after an optimiser step is one launch and no upload.
+/// Where one network's blocks go. It is kept, so that packing after an optimiser step is one launch and
+/// no upload.
 pub struct Packing {
     blocks: Vec<Block>,
-    /// Each block's first fragment in the packed copy.
+    /// Each block's first fragment in each kind and part of the packed copy.
     starts: Vec<usize>,
     fragments: Buffer<PackFragment>,
 }
@@ -60,8 +64,8 @@ pub struct Packing {
 pub struct Weights {
     packing: Arc<Packing>,
     plain: Buffer<f32>,
-    packed: Buffer<f32>,
-    full: bool,
+    packed: Buffer<f16>,
+    pub(super) precision: Precision,
 }
 
 impl Weights {
@@ -70,22 +74,22 @@ impl Weights {
         self.plain.part(block.range())
     }
 
-    /// A block and its transpose, with the block's rows padded to whole fragments.
-    pub(super) fn matrices(&self, block: Block) -> [Matrix; 2] {
+    /// A block with its rows padded to whole fragments.
+    pub(super) fn matrix(&self, block: Block, kind: Kind) -> Matrix {
         let index = self.packing.blocks.iter().position(|&packed| packed == block);
-        let start = self.packing.starts[index.expect("the block was packed")] * FRAGMENT_SIZE;
-        let (rows, cols) = (block.rows.next_multiple_of(FRAGMENT), block.cols);
-        let matrix = |start, rows, cols| Matrix {
-            fragments: self.packed.part(start..start + rows * cols),
-            rows: int(rows),
-            cols: int(cols),
-        };
-        [matrix(start, rows, cols), matrix(start + rows * cols, cols, rows)]
+        let start = self.packing.starts[index.expect("the block was packed")];
+        let sides = [block.rows.div_ceil(FRAGMENT), block.cols / FRAGMENT];
+        let parts = [0, 1].map(|part| {
+            let first = (part * KINDS + kind as usize) * self.packing.fragments.len() + start;
+            self.packed.part(first * FRAGMENT_SIZE..(first + sides[0] * sides[1]) * FRAGMENT_SIZE)
+        });
+        let [down, across] = if kind == Kind::Transposed { [sides[1], sides[0]] } else { sides }.map(int);
+        Matrix { parts, down, across }
     }
 
-    /// The version of a product's kernel that takes these weights.
+    /// The version of a product's kernel that values and their gradients take.
     pub(super) fn kernel(&self, stem: &'static str) -> KernelName {
-        KernelName { stem, full: self.full }
+        KernelName { stem, full: self.precision != Precision::Fast }
     }
 }
 
@@ -97,16 +101,15 @@ fn packing(cuda: &Cuda, blocks: &[Block]) -> Arc<Packing> {
     let (mut starts, mut fragments) = (Vec::new(), Vec::new());
     for block in blocks {
         assert!(block.offset % FRAGMENT == 0 && block.cols % FRAGMENT == 0, "{block:?} is not aligned");
-        let (start, down, across) =
-            (2 * fragments.len(), block.rows.div_ceil(FRAGMENT), block.cols / FRAGMENT);
+        let (start, down, across) = (fragments.len(), block.rows.div_ceil(FRAGMENT), block.cols / FRAGMENT);
         starts.push(start);
         for (row, col) in (0..down).flat_map(|row| (0..across).map(move |col| (row, col))) {
             fragments.push(PackFragment {
                 source: int(block.offset + FRAGMENT * (row * block.cols + col)),
                 rows: int(FRAGMENT.min(block.rows - FRAGMENT * row)),
                 cols: int(block.cols),
-                direct: int(start + row * across + col),
-                transposed: int(start + down * across + col * down + row),
+                by_columns: int(start + col * down + row),
+                by_rows: int(start + row * across + col),
             });
         }
     }
@@ -120,16 +123,15 @@ pub fn pack(cuda: &Cuda, parameters: &Tensor<Cuda>, blocks: &[Block], precision:
     let len = blocks.iter().map(|block| block.range().end).max().unwrap_or(0);
     let packing = packing(cuda, blocks);
     let count = packing.fragments.len();
-    let (plain, packed) = (cuda.queue.dirty(len), cuda.queue.dirty(2 * count * FRAGMENT_SIZE));
-    let weights = Weights { packing, plain, packed, full: precision == Precision::Full };
+    let (plain, packed) = (cuda.queue.dirty(len), cuda.queue.dirty(2 * KINDS * count * FRAGMENT_SIZE));
+    let weights = Weights { packing, plain, packed, precision };
     let arguments = Pack {
         fragments: weights.packing.fragments.address(),
         parameters: parameters.shaped(1, len),
         plain: weights.plain.address(),
         packed: weights.packed.address(),
-        full: weights.full.into(),
     };
     // SAFETY: a block for each fragment, whose places lie within the three buffers.
-    unsafe { cuda.queue.launch("pack", Grid { threads: 2 * WARP, ..Grid::of_blocks(count) }, arguments) };
+    unsafe { cuda.queue.launch("pack", Grid { threads: WARP, ..Grid::of_blocks(count) }, arguments) };
     weights
 }

@@ -42,7 +42,7 @@ pub fn run(device: DeviceChoice, samples: usize) -> Result<Outcome> {
     for ordinal in ordinals {
         let cuda = Cuda::open(ordinal)?;
         lines.push(format!(
-            "\n{}: {}, {:.0} TFLOP/s at peak in tf32",
+            "\n{}: {}, {:.0} TFLOP/s at peak in f16",
             cuda.name(),
             cuda.description(),
             1e-12 * cuda.peak()?

@@ -1,0 +1,34 @@
+// A matrix in global memory, in f32 or compact.
+//
+// A compact matrix is f16, in strips of 16 columns one after another. So any eight consecutive rows of a
+// fragment lie together. Only rounded tangents of features are stored so.
+#pragma once
+
+#include "operand.cuh"
+
+template <bool COMPACT>
+struct Rows {
+    using Numbers = Four<!COMPACT>;
+
+    // Or null.
+    Numbers* values;
+    int rows, cols;
+
+    // The distances to the next row and to the next fragment.
+    DEVICE int row_stride() const { return COMPACT ? QUAD : cols / 4; }
+    DEVICE size_t fragment_stride() const { return COMPACT ? size_t(rows) * QUAD : QUAD; }
+
+    // A row's four numbers from column 4·`place` of a fragment on.
+    DEVICE Numbers* at(int row, int fragment, int place = member()) const {
+        return values + (size_t(row) * row_stride() + place) + fragment * fragment_stride();
+    }
+
+    static DEVICE Numbers read(const Numbers* address) {
+        if constexpr (COMPACT) {
+            const uint2 words = __ldg(reinterpret_cast<const uint2*>(address));
+            return {{words.x}, {words.y}};
+        } else {
+            return Numbers::of(__ldg(reinterpret_cast<const float4*>(address)));
+        }
+    }
+};
