@@ -17,7 +17,7 @@ struct RepeatedRows {
     // A function from (fragment, own) to the numbers that serve this lane's rows of the output.
     DEVICE auto serving(const int (&output_rows)[2]) const {
         const auto start = [&](unsigned row) {
-            return rows.values ? rows.at(repeat == 1 ? row : row / repeat, 0) : nullptr;
+            return rows.values ? ptx::settled(rows.at(repeat == 1 ? row : row / repeat, 0)) : nullptr;
         };
         return [upper = start(output_rows[0]), lower = start(output_rows[1]),
                 stride = rows.fragment_stride()](int fragment, int own) {
@@ -46,6 +46,9 @@ DEVICE void run_dense(const Dense<COMPACT>& dense) {
     const int rows[2] = {min(first_row + own_row(0), count - 1), min(first_row + own_row(1), count - 1)};
     const Sheet<FULL> input{ptx::dynamic_shared<char>() +
                             warp() * dense.matrix.down * Sheet<FULL>::FRAGMENT_BYTES};
+    // Everything is asked for at once, so that a warp waits for memory only once.
+    dense.input.prefetch(rows);
+    if (dense.addend.repeat == 1) dense.addend.rows.prefetch(rows);
 #pragma unroll 2
     for (int fragment = 0; fragment < dense.matrix.down; ++fragment) {
         const auto upper = dense.input.read(dense.input.at(rows[0], fragment));
@@ -79,8 +82,8 @@ DEVICE void run_dense(const Dense<COMPACT>& dense) {
         index & (ways - 1), ways);
 }
 
-PRODUCT_KERNELS(dense_product, THREADS, 3, Dense<false>, run_dense)
+PRODUCT_KERNELS(dense_product, THREADS, 2, Dense<false>, run_dense)
 
-KERNEL(THREADS, 4) dense_product_compact(const Dense<true> dense) {
+KERNEL(THREADS, 3) dense_product_compact(const Dense<true> dense) {
     run_dense<false>(dense);
 }

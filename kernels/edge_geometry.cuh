@@ -70,8 +70,10 @@ DEVICE Edge measure_edge(const EdgePass& pass, const Receiver& receiver, int num
     edge.edge_class =
         __ldg(pass.edge_classes + (receiver.atom * (pass.atoms + 1) + edge.sender - edge.receiver));
     const float2 lengths = __ldg(pass.lengths + edge.edge_class);
+    // Without an update, the frames stand in for it, with a reach of zero.
+    const float reach = takes_frame() || !pass.update ? 0.0f : receiver.reach;
     const auto across = [&](const float* positions, int axis) {
-        if (!positions || (axis == 2 && pass.dim == 2)) return 0.0f;
+        if (axis == 2 && pass.dim == 2) return 0.0f;
         return __ldg(row_of(positions, edge.receiver, pass.dim) + axis) -
                __ldg(row_of(positions, edge.sender, pass.dim) + axis);
     };
@@ -79,7 +81,7 @@ DEVICE Edge measure_edge(const EdgePass& pass, const Receiver& receiver, int num
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) {
         edge.difference[axis] =
-            fmaf(takes_frame() ? 0.0f : receiver.reach, across(pass.update, axis), across(pass.frames, axis));
+            fmaf(reach, across(pass.update ? pass.update : pass.frames, axis), across(pass.frames, axis));
         squared = fmaf(edge.difference[axis], edge.difference[axis], squared);
     }
     const float length = edge.length = FULL ? sqrtf(squared) : squared * ptx::rsqrt(squared);

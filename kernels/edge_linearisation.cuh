@@ -4,6 +4,9 @@
 //   da          = SiLU'₁ ⊙ dz + dr·v + dρ·w       the first layer; v and w come from the features' slopes
 //   d weight    = q·da + α·dr                     q comes from one backward product an edge
 //   d (share·m) = share·SiLU'₂ ⊙ (da·hidden) + (s·da)·m       s likewise, and only with attention
+//
+// In the network's first layer, dz = 0 and dr = dρ. Then α takes in all of d weight, and w all of d
+// (share·m).
 #pragma once
 
 #include "edge_network.cuh"
@@ -95,23 +98,46 @@ struct Linearisation {
             sheet_product(of_share ? w : v, shared.matrix(HIDDEN_TRANSPOSE), NoAddend{},
                           [&](int fragment, int own, float4 sum) { result.store(fragment, own, sum); });
         }
+    }
 
-        const Fragment<FULL> feature_slopes = features.left(1);
-#pragma unroll
-        for (int of_frame = 0; of_frame < 2; ++of_frame) {
-            const bool keeps_front = (2 * member() >= FEATURES) == of_frame;
-            const Fragment<FULL> of_length = feature_slopes.map([&](uint4 words) {
-                return make_uint4(keeps_front ? words.x : 0, keeps_front ? words.y : 0,
-                                  of_frame ? words.z : 0, of_frame ? words.w : 0);
-            });
-            warp_product<FULL>([&](int) { return of_length; }, shared.matrix(FEATURE_MATRIX), NoAddend{},
-                               [&](int fragment, int own, float4 sum) {
-                                   (of_frame ? w : v)
-                                       .store(
-                                           fragment, own,
+    // Fills `sheet` with SiLU'₁ times the first layer's slope by either length or both.
+    DEVICE void fill_by_length(const Workspace<FULL>& shared, Sheet<FULL> sheet, bool by_length,
+                               bool by_frame) const {
+        const bool front = 2 * member() < FEATURES ? by_length : by_frame;
+        const Fragment<FULL> slopes = features.left(1).map([&](uint4 words) {
+            return make_uint4(front ? words.x : 0, front ? words.y : 0, by_frame ? words.z : 0,
+                              by_frame ? words.w : 0);
+        });
+        warp_product<FULL>([&](int) { return slopes; }, shared.matrix(FEATURE_MATRIX), NoAddend{},
+                           [&](int fragment, int own, float4 sum) {
+                               sheet.store(fragment, own,
                                            first_slopes.four(fragment, own_row(own)) * Four<FULL>::of(sum));
-                               });
-        }
+                           });
+    }
+
+    // Completes it for a later layer.
+    DEVICE void finish(const Workspace<FULL>& shared) const {
+        fill_by_length(shared, v, true, false);
+        fill_by_length(shared, w, false, true);
         __syncwarp();
+    }
+
+    DEVICE void finish_first_layer(const Workspace<FULL>& shared, bool attends) const {
+        fill_by_length(shared, v, true, true);
+        // The two rows' q·v, and then their s·v.
+        float products[QUAD] = {};
+        for_each_place(shared.pass.fragments(), [&](int fragment, int own) {
+            const float4 by_length = v.load(fragment, own);
+            products[own] = add_dot(products[own], q.load(fragment, own), by_length);
+            if (attends) products[2 + own] = add_dot(products[2 + own], s.load(fragment, own), by_length);
+        });
+        const float product = quad_deal_sums(products);
+        if (!takes_frame()) record.edges[edge_row()].frame_direction[3] += product;
+        const RowFactors of_share(of_partner(product));
+        sheet_product(v, shared.matrix(HIDDEN_MATRIX), NoAddend{}, [&](int fragment, int own, float4 sum) {
+            sum = sum * second_slopes.load(fragment, own);
+            w.store(fragment, own,
+                    attends ? multiply_add(of_share.of[own], messages.load(fragment, own), sum) : sum);
+        });
     }
 };

@@ -22,18 +22,21 @@ template <bool FULL, class First, class Second>
 DEVICE EdgeScalars run_network(const Workspace<FULL>& shared, const Edge& edge, Sheet<FULL> features,
                                Sheet<FULL> activations, First visit_first, Second visit_second) {
     const EdgePass& pass = shared.pass;
-    const float* addends[2][3];
-#pragma unroll
-    for (int own = 0; own < 2; ++own) {
-        addends[own][0] = row_of(pass.projections, of_row(edge.receiver, own), 2 * pass.width);
-        addends[own][1] = row_of(pass.projections, of_row(edge.sender, own), 2 * pass.width) + pass.width;
-        addends[own][2] = pass.classes + of_row(edge.edge_class, own) * pass.width;
-    }
+    struct Addends {
+        OwnColumns receiver, sender, of_class;
+    };
+    const auto addends_of = [&](int own) {
+        return Addends{
+            OwnColumns(row_of(pass.projections, of_row(edge.receiver, own), 2 * pass.width)),
+            OwnColumns(row_of(pass.projections + pass.width, of_row(edge.sender, own), 2 * pass.width)),
+            OwnColumns(row_of(pass.classes, of_row(edge.edge_class, own), pass.width))};
+    };
+    const Addends addends[2] = {addends_of(0), addends_of(1)};
     sheet_product(
         features, shared.matrix(FEATURE_MATRIX),
         [&](int fragment, int own) {
-            const auto addend = [&](int index) { return read_four(addends[own][index] + own_col(fragment)); };
-            return addend(0) + addend(1) + addend(2);
+            return addends[own].receiver(fragment) + addends[own].sender(fragment) +
+                   addends[own].of_class(fragment);
         },
         [&](int fragment, int own, float4 sum) {
             const Silu activated = silu<FULL>(sum);
@@ -45,7 +48,7 @@ DEVICE EdgeScalars run_network(const Workspace<FULL>& shared, const Edge& edge, 
     float gates[QUAD] = {}, attentions[QUAD] = {};
     sheet_product(
         activations, shared.matrix(HIDDEN_MATRIX),
-        [&](int fragment, int) { return read_four(pass.bias + own_col(fragment)); },
+        [&](int fragment, int) { return OwnColumns(pass.bias)(fragment); },
         [&](int fragment, int own, float4 sum) {
             const Silu message = silu<FULL>(sum);
             gates[own] = add_dot(gates[own], message.value, pass.head(0, fragment));

@@ -42,9 +42,27 @@ struct EdgePass {
     DEVICE float plain_share() const { return ptx::rsqrt(float(senders())); }
 
     DEVICE float4 head(int index, int fragment) const {
-        return read_four(heads + index * width + own_col(fragment));
+        return OwnColumns(heads)(index * fragments() + fragment);
     }
 };
+
+// The kernels named `_narrow` take networks of this width without attention, with all their matrices
+// resident.
+constexpr int NARROW = 32;
+
+// Tells the compiler so. Index arithmetic would otherwise take as long as the network itself.
+template <class Job>
+DEVICE Job narrowed(Job job, int resident) {
+    job.pass.width = NARROW;
+    job.pass.attention = 0;
+    job.pass.resident = resident;
+#pragma unroll
+    for (int index = 0; index < EDGE_MATRICES; ++index) {
+        job.pass.matrices[index].down = index == FEATURE_MATRIX ? 1 : NARROW / FRAGMENT;
+        job.pass.matrices[index].across = index == FEATURE_TRANSPOSE ? 1 : NARROW / FRAGMENT;
+    }
+    return job;
+}
 
 // Matrices that are not resident are streamed through the caches.
 template <bool FULL>

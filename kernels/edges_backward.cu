@@ -64,7 +64,7 @@ DEVICE float pull_back_to_length(const Workspace<FULL>& shared, const BackwardCh
     __syncwarp();
 #pragma unroll 2
     for (int inner = 0; inner < transpose.down; ++inner)
-        sums.add(chunk.first_deltas.left(inner), transpose.at<FULL>(inner, 0));
+        sums.add(chunk.first_deltas.left(inner), transpose.column<FULL>(0)(inner));
     float parts[QUAD];
 #pragma unroll
     for (int own = 0; own < 2; ++own) {
@@ -94,10 +94,13 @@ DEVICE void go_forth_and_back(const EdgesBackward& backward, const Workspace<FUL
             axis < pass.dim ? __ldg(row_of(backward.upstream_update, edge.receiver, pass.dim) + axis) : 0.0f;
         of_weight = fmaf(of_update[axis], edge.difference[axis], of_weight);
     }
-    const int receivers[2] = {of_row(edge.receiver, 0), of_row(edge.receiver, 1)};
-    const auto of_message = [&](int fragment, int own) {
-        return read_four(row_of(backward.upstream_messages, receivers[own], pass.width) + own_col(fragment));
+    const auto upstream_row = [&](int own) {
+        return OwnColumns(backward.upstream_messages
+                              ? row_of(backward.upstream_messages, of_row(edge.receiver, own), pass.width)
+                              : pass.bias);
     };
+    const OwnColumns of_messages[2] = {upstream_row(0), upstream_row(1)};
+    const auto of_message = [&](int fragment, int own) { return of_messages[own](fragment); };
     const bool attends = pass.attention && backward.upstream_messages;
 
     float largest[2] = {}, overlaps[QUAD] = {};
@@ -307,3 +310,7 @@ DEVICE void run_backward(const EdgesBackward& backward) {
 }
 
 PRODUCT_KERNELS(edges_backward, EDGE_THREADS, 1, EdgesBackward, run_backward)
+
+KERNEL(EDGE_THREADS, 1) edges_backward_narrow(const EdgesBackward backward) {
+    run_backward<false>(narrowed(backward, 4));
+}

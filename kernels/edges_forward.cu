@@ -71,3 +71,10 @@ DEVICE void run_forward(const EdgesForward& forward) {
 }
 
 PRODUCT_KERNELS(edges_forward, EDGE_THREADS, 1, EdgesForward, run_forward)
+
+template <bool FULL>
+DEVICE void run_narrow_forward(const EdgesForward& forward) {
+    run_forward<FULL>(narrowed(forward, 2));
+}
+
+PRODUCT_KERNELS(edges_forward_narrow, EDGE_THREADS, 1, EdgesForward, run_narrow_forward)

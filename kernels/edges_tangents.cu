@@ -17,12 +17,14 @@ struct EdgesTangents {
     EdgePass pass;
     const float* frames;
     const float* update;      // or null
-    Rows<!FULL> projections;  // or null
+    Rows<!FULL> projections;  // or null in the first layer, which has no update either
     float* new_update;
     Rows<!FULL> messages;  // or null
     // `attention_bytes` for each warp of the grid if there are messages with attention, or else null.
     char* attention_sheets;
     int count, tile_nodes, tile_senders, attention_bytes;
+
+    DEVICE bool attends() const { return pass.attention && messages.values; }
 };
 
 // Some senders of one node, which start at `first_row` of a linearisation, and one group of its tangents.
@@ -36,33 +38,41 @@ struct Bundle {
     int first_row, first_sender, senders, first_tangent;
 
     // Tangents past the end repeat the last, and are not stored.
-    DEVICE int tangent(int index) const { return min(first_tangent + index, job.count - 1); }
+    DEVICE int clamped(int index) const { return min(index, job.count - first_tangent - 1); }
+
+    // The row of one of the group's tangents among those of features.
+    DEVICE int feature_row(int index) const { return receiver.node * job.count + first_tangent + index; }
+
+    // How many nodes a sender lies from the receiver.
+    DEVICE int distance(int index) const { return receiver.sender(first_sender + index) - receiver.node; }
 
     // Fills the record's `lengths` and `updates`.
     DEVICE void move_edges() const {
         if (lane() >= TANGENT_GROUP) return;
-        const int dim = job.pass.dim;
-        const auto read = [&](const float* tangents, int node, int axis) {
-            if (!tangents || (axis == 2 && dim == 2)) return 0.0f;
-            const float* of_receiver = row_of(tangents, receiver.node, dim * job.count) + tangent(lane());
-            return __ldg(of_receiver + ((node - receiver.node) * dim + axis) * job.count);
-        };
+        const int dim = job.pass.dim, node_stride = dim * job.count;
+        // The frames stand in for an absent update, and the second axis for an absent third, to no effect.
+        const float reach = job.update ? receiver.reach : 0.0f;
+        const float *frames[3], *updates[3];
         float frame[3], update[3], moved[3] = {};
 #pragma unroll
         for (int axis = 0; axis < 3; ++axis) {
-            frame[axis] = read(job.frames, receiver.node, axis);
-            update[axis] = read(job.update, receiver.node, axis);
+            const auto start = [&](const float* tangents) {
+                return ptx::settled(row_of(tangents, receiver.node, node_stride) +
+                                    (min(axis, dim - 1) * job.count + clamped(lane()) + first_tangent));
+            };
+            frames[axis] = start(job.frames), updates[axis] = start(job.update ? job.update : job.frames);
+            frame[axis] = __ldg(frames[axis]), update[axis] = __ldg(updates[axis]);
         }
 #pragma unroll 2
         for (int index = 0; index < senders; ++index) {
             const EdgeSlopes edge = linear.record.edges[first_row + index];
-            const int sender = receiver.sender(first_sender + index);
+            const int offset = distance(index) * node_stride;
             float length = 0, frame_length = 0;
 #pragma unroll
             for (int axis = 0; axis < 3; ++axis) {
-                const float of_frame = frame[axis] - read(job.frames, sender, axis);
+                const float of_frame = frame[axis] - __ldg(frames[axis] + offset);
                 const float of_difference =
-                    fmaf(receiver.reach, update[axis] - read(job.update, sender, axis), of_frame);
+                    fmaf(reach, update[axis] - __ldg(updates[axis] + offset), of_frame);
                 moved[axis] = fmaf(edge.difference[3], of_difference, moved[axis]);
                 length = fmaf(edge.difference[axis], of_difference, length);
                 frame_length = fmaf(edge.frame_direction[axis], of_frame, frame_length);
@@ -75,11 +85,51 @@ struct Bundle {
         }
 #pragma unroll
         for (int axis = 0; axis < 3; ++axis) {
-            linear.record.updates[axis][lane()] = moved[axis] + (first_sender == 0 ? update[axis] : 0.0f);
+            linear.record.updates[axis][lane()] =
+                moved[axis] + (first_sender == 0 && job.update ? update[axis] : 0.0f);
         }
     }
 
-    // Forms dF', and `cols` fragments of dM from `first_col` on.
+    // Earlier senders' sums are carried on.
+    template <class T>
+    DEVICE void store(T& result, T sum) const {
+        result = first_sender > 0 ? result + sum : sum;
+    }
+
+    DEVICE void store_updates() const {
+        if (lane() >= min(TANGENT_GROUP, job.count - first_tangent)) return;
+        float* const result =
+            row_of(job.new_update, receiver.node, job.pass.dim * job.count) + (first_tangent + lane());
+#pragma unroll
+        for (int axis = 0; axis < 3; ++axis) {
+            if (axis < 2 || job.pass.dim == 3)
+                store(result[axis * job.count], linear.record.updates[axis][lane()]);
+        }
+    }
+
+    // dM of the network's first layer. A quad has one tangent of each tile.
+    DEVICE void push_lengths() const {
+#pragma unroll 1
+        for (int fragment = 0; fragment < job.pass.fragments(); ++fragment) {
+            Four<FULL> sums[TANGENT_TILES] = {};
+#pragma unroll 2
+            for (int index = 0; index < senders; ++index) {
+                const Four<FULL> by_length = linear.w.four(fragment, first_row + index);
+#pragma unroll
+                for (int tile = 0; tile < TANGENT_TILES; ++tile) {
+                    sums[tile] = sums[tile].plus_product(linear.record.lengths[index][own_row(tile)].twice(0),
+                                                         by_length);
+                }
+            }
+#pragma unroll
+            for (int tile = 0; tile < TANGENT_TILES; ++tile) {
+                if (first_tangent + own_row(tile) < job.count)
+                    store(*job.messages.at(feature_row(own_row(tile)), fragment), sums[tile]);
+            }
+        }
+    }
+
+    // Forms `cols` fragments of dM from `first_col` on. With the first, it completes the record's `updates`.
     template <int COLS, int TILES>
     DEVICE void push_features(int first_col, int cols) const {
         const Rows<!FULL>& projections = job.projections;
@@ -87,43 +137,53 @@ struct Bundle {
         float messages[COLS][TILES][4] = {}, updates[TILES][4] = {};
 #pragma unroll 1
         for (int inner = 0; inner < fragments; ++inner) {
-            Fragment<FULL> hidden[COLS];
+            Fragment<FULL> hidden[COLS] = {};
+            Matrix matrix = job.pass.matrices[HIDDEN_LEFT];
+#pragma unroll
+            for (int part = 0; part <= FULL; ++part)
+                matrix.parts[part] =
+                    ptx::settled(matrix.parts[part] + (first_col * fragments + inner) * WARP);
 #pragma unroll
             for (int col = 0; col < COLS; ++col) {
-                if (col < cols)
-                    hidden[col] = job.pass.matrices[HIDDEN_LEFT].template at<FULL>(inner, first_col + col);
+                if (col < cols) hidden[col] = matrix.column<FULL>(col)(0);
             }
-            // The tangents of P or Q, at the node that lies so far from the receiver.
-            const auto read = [&](Four<FULL>(&tiles)[TILES], int fragment, int distance) {
-#pragma unroll
-                for (int tile = 0; tile < TILES; ++tile) {
-                    const int row = receiver.node * job.count + tangent(QUADS * tile + quad());
-                    tiles[tile] =
-                        projections.values
-                            ? projections.read(projections.at(row, fragment) + distance * node_stride)
-                            : Four<FULL>{};
-                }
-            };
-            const auto read_sender = [&](Four<FULL>(&tiles)[TILES], int index) {
-                read(tiles, fragments + inner, receiver.sender(first_sender + index) - receiver.node);
-            };
+            // dP_i, the place of dQ_i, and the next sender's dQ_j.
             Four<FULL> own[TILES], next[TILES];
-            read(own, inner, 0);
-            read_sender(next, 0);
+            const Four<FULL>* sent[TILES];
+#pragma unroll
+            for (int tile = 0; tile < TILES; ++tile) {
+                const Four<FULL>* first =
+                    ptx::settled(projections.at(feature_row(clamped(own_row(tile))), inner));
+                own[tile] = projections.read(first);
+                sent[tile] = ptx::settled(first + fragments * projections.fragment_stride());
+            }
+            const auto read_sender = [&](int index) {
+#pragma unroll
+                for (int tile = 0; tile < TILES; ++tile)
+                    next[tile] = projections.read(sent[tile] + distance(index) * node_stride);
+            };
+            read_sender(0);
 #pragma unroll 1
             for (int index = 0; index < senders; ++index) {
                 const int row = first_row + index;
                 const Four<FULL> slope = linear.first_slopes.four(inner, row);
                 const Four<FULL> v = linear.v.four(inner, row), w = linear.w.four(inner, row);
+                // Nothing moves across the tests of `cols` below, so all loads come first.
+                Two slopes[COLS];
+#pragma unroll
+                for (int col = 0; col < COLS; ++col) {
+                    slopes[col] =
+                        col < cols ? linear.second_slopes.pair(first_col + col, row, 2 * quad()) : Two{};
+                }
                 Column<FULL> activations[TILES];
 #pragma unroll
                 for (int tile = 0; tile < TILES; ++tile) {
-                    const Two lengths = linear.record.lengths[index][QUADS * tile + quad()];
+                    const Two lengths = linear.record.lengths[index][own_row(tile)];
                     activations[tile] = Column<FULL>::of((slope * (own[tile] + next[tile]))
                                                              .plus_product(lengths.twice(0), v)
                                                              .plus_product(lengths.twice(1), w));
                 }
-                read_sender(next, min(index + 1, senders - 1));
+                read_sender(min(index + 1, senders - 1));
                 const auto add = [&](float (&sums)[TILES][4], Fragment<FULL> left) {
 #pragma unroll
                     for (int tile = 0; tile < TILES; ++tile) add_product(sums[tile], left, activations[tile]);
@@ -134,13 +194,12 @@ struct Bundle {
 #pragma unroll
                 for (int col = 0; col < COLS; ++col) {
                     if (col >= cols) break;
-                    const Two slopes = linear.second_slopes.pair(first_col + col, row, 2 * quad());
                     const auto folded = [&](int word) {
-                        return hidden[col].pair(word) * slopes.twice(word % 2);
+                        return hidden[col].pair(word) * slopes[col].twice(word % 2);
                     };
                     add(messages[col], Fragment<FULL>::of(folded(0), folded(1), folded(2), folded(3)));
                 }
-                if (!job.attention_sheets) continue;
+                if (!job.attends()) continue;
                 const Four<FULL> s = linear.s.four(inner, row);
 #pragma unroll
                 for (int col = 0; col < COLS; ++col) {
@@ -153,24 +212,26 @@ struct Bundle {
             }
         }
 
-        // A lane has two tangents of each tile. Earlier senders' sums are carried on.
+        // A lane has two tangents of each tile. A quad has one axis, and two columns of each fragment.
+        if (first_col == 0 && quad() < 3) {
 #pragma unroll
-        for (int place = 0; place < 2 * TILES; ++place) {
-            const int tile = place / 2, side = place % 2, index = QUADS * tile + 2 * member() + side;
-            if (first_tangent + index >= job.count) continue;
-            if (first_col == 0 && quad() < job.pass.dim) {
-                float& result = row_of(job.new_update, receiver.node,
-                                       job.pass.dim * job.count)[quad() * job.count + first_tangent + index];
-                result = (first_sender > 0 ? result : 0.0f) +
-                         (linear.record.updates[quad()][index] + updates[tile][side]);
+            for (int place = 0; place < 2 * TILES; ++place) {
+                linear.record.updates[quad()][QUADS * (place / 2) + 2 * member() + place % 2] +=
+                    updates[place / 2][place % 2];
             }
+        }
+        const int live = job.count - first_tangent - 2 * member();
 #pragma unroll
-            for (int col = 0; col < COLS; ++col) {
-                if (col >= cols) break;
-                Two& result = reinterpret_cast<Two*>(job.messages.at(
-                    receiver.node * job.count + first_tangent + index, first_col + col, 0))[quad()];
-                const Two sum = Two::of(messages[col][tile][side], messages[col][tile][2 + side]);
-                result = first_sender > 0 ? result + sum : sum;
+        for (int col = 0; col < COLS; ++col) {
+            if (col >= cols) break;
+            Two* const result =
+                &job.messages.at(feature_row(2 * member()), first_col + col, 0)->front + quad();
+#pragma unroll
+            for (int place = 0; place < 2 * TILES; ++place) {
+                const int tile = place / 2, side = place % 2, index = QUADS * tile + side;
+                if (index < live)
+                    store(result[2 * index * job.messages.row_stride()],
+                          Two::of(messages[col][tile][side], messages[col][tile][2 + side]));
             }
         }
     }
@@ -179,19 +240,23 @@ struct Bundle {
     DEVICE void push() const {
         move_edges();
         __syncwarp();
-        const int across = job.messages.values ? job.pass.fragments() : 0,
-                  tiles = divide_up(job.count - first_tangent, QUADS);
+        const int tiles = divide_up(job.count - first_tangent, QUADS);
+        if (!job.projections.values && job.messages.values) push_lengths();
 #pragma unroll 1
-        for (int first_col = 0; first_col < max(across, 1); first_col += COLS) {
+        for (int first_col = 0; job.projections.values && first_col < job.pass.fragments();
+             first_col += COLS) {
+            const int cols = job.messages.values ? job.pass.fragments() - first_col : 0;
             if (FULL || tiles >= 3) {
-                push_features<COLS, 3>(first_col, across - first_col);
+                push_features<COLS, 3>(first_col, cols);
             } else if (tiles == 2) {
-                push_features<COLS, 2>(first_col, across - first_col);
+                push_features<COLS, 2>(first_col, cols);
             } else {
-                push_features<COLS, 1>(first_col, across - first_col);
+                push_features<COLS, 1>(first_col, cols);
             }
+            if (!job.messages.values) break;
         }
         __syncwarp();
+        store_updates();
     }
 };
 
@@ -222,7 +287,8 @@ DEVICE void push_tangents(const EdgesTangents<FULL>& job) {
             // Rows past the end repeat the last edge.
             const unsigned row = min(edge_row(), int(nodes * senders) - 1);
             linear.fill(shared, Receiver(pass, first_node + row / senders), first_sender + row % senders,
-                        job.attention_sheets);
+                        job.attends());
+            job.projections.values ? linear.finish(shared) : linear.finish_first_layer(shared, job.attends());
 #pragma unroll 1
             for (int node = 0; node < nodes; ++node) {
                 const Receiver receiver(pass, first_node + node);
@@ -238,7 +304,11 @@ DEVICE void push_tangents(const EdgesTangents<FULL>& job) {
 }
 
 KERNEL(EDGE_THREADS, 1) edges_tangents(const EdgesTangents<false> job) {
-    push_tangents<2>(job);
+    push_tangents<1>(job);
+}
+
+KERNEL(EDGE_THREADS, 1) edges_tangents_narrow(const EdgesTangents<false> job) {
+    push_tangents<2>(narrowed(job, 3));
 }
 
 // The next two need twice the registers.

@@ -174,3 +174,12 @@ DEVICE int own_row(int own) {
 DEVICE int own_col(int fragment) {
     return FRAGMENT * fragment + 4 * member();
 }
+
+// A lane's columns of one row in global memory, which the kernel does not write.
+struct OwnColumns {
+    const float* first;
+
+    DEVICE explicit OwnColumns(const float* row) : first(ptx::settled(row + own_col(0))) {}
+
+    DEVICE float4 operator()(int fragment) const { return read_four(first + size_t(fragment) * FRAGMENT); }
+};

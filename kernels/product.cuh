@@ -9,21 +9,26 @@ struct Matrix {
     // In fragments.
     int down, across;
 
+    // A function from `row` to the fragments of one column.
     template <bool FULL>
-    DEVICE Fragment<FULL> at(int row, int col) const {
-        Fragment<FULL> fragment;
+    DEVICE auto column(int col) const {
+        const auto start = [&](int part) { return parts[part] + lane() + col * down * WARP; };
+        return [high = start(0), low = start(FULL)](int row) {
+            Fragment<FULL> fragment;
 #pragma unroll
-        for (int part = 0; part <= FULL; ++part)
-            fragment.parts[part] = (parts[part] + (col * down * WARP + lane()))[row * WARP];
-        return fragment;
+            for (int part = 0; part <= FULL; ++part)
+                fragment.parts[part] = (part ? low : high)[size_t(row) * WARP];
+            return fragment;
+        };
     }
 };
 
 // The fragments of a result that a warp forms at once.
 constexpr int STRIP = 2;
 
+// Adding −0 changes no number, so the compiler leaves it out.
 struct NoAddend {
-    DEVICE float4 operator()(int, int) const { return splat(0); }
+    DEVICE float4 operator()(int, int) const { return splat(-0.0f); }
 };
 
 // Calls `visit(fragment, own, float4)` for left·matrix + addend, where `left(fragment)` gives an operand and
@@ -35,25 +40,22 @@ DEVICE void warp_product(Left left, Matrix matrix, Addend addend, Visit visit, i
     for (int first = STRIP * way; first < matrix.across; first += STRIP * ways) {
         // An odd last fragment is formed twice.
         const int cols[STRIP] = {first, min(first + 1, matrix.across - 1)};
-        Sums added[STRIP], sums[STRIP];
-#pragma unroll
-        for (int col = 0; col < STRIP; ++col) {
-            added[col] = Sums::of(addend(cols[col], 0), addend(cols[col], 1));
-            // Tensor cores truncate as they add, so in full precision they do not get the addend.
-            sums[col] = FULL ? Sums{} : added[col];
-        }
+        const float4 added[STRIP][2] = {{addend(cols[0], 0), addend(cols[0], 1)},
+                                        {addend(cols[1], 0), addend(cols[1], 1)}};
+        const auto front = matrix.column<FULL>(cols[0]), back = matrix.column<FULL>(cols[1]);
+        Sums sums[STRIP] = {};
 #pragma unroll 2
         for (int inner = 0; inner < matrix.down; ++inner) {
             const Fragment<FULL> rows = left(inner);
-#pragma unroll
-            for (int col = 0; col < STRIP; ++col) sums[col].add(rows, matrix.at<FULL>(inner, cols[col]));
+            sums[0].add(rows, front(inner));
+            sums[1].add(rows, back(inner));
         }
 #pragma unroll
         for (int col = 0; col < STRIP; ++col) {
             if (first + col >= matrix.across) break;
 #pragma unroll
             for (int own = 0; own < 2; ++own) {
-                visit(first + col, own, FULL ? sums[col].row(own) + added[col].row(own) : sums[col].row(own));
+                visit(first + col, own, sums[col].row(own) + added[col][own]);
             }
         }
     }

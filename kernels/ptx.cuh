@@ -87,7 +87,15 @@ __device__ __forceinline__ uint4 load_matrices(const void* row, bool transposed)
     return words;
 }
 
-// Starts a line of global memory on its way to the second-level cache.
+// The same pointer, with its origin hidden. Otherwise the compiler merges its offset with later ones, and
+// pays four instructions for each access in place of one.
+template <class T>
+__device__ __forceinline__ const T* settled(const T* pointer) {
+    asm("" : "+l"(pointer));
+    return pointer;
+}
+
+// Starts some global memory on its way to the second-level cache.
 __device__ __forceinline__ void prefetch(const void* address) {
     asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }

@@ -23,6 +23,14 @@ struct Rows {
         return values + (size_t(row) * row_stride() + place) + fragment * fragment_stride();
     }
 
+    // Fetches a quad's two rows ahead of their use.
+    DEVICE void prefetch(const int (&own_rows)[2]) const {
+        const int row = member() % 2 ? own_rows[1] : own_rows[0];
+#pragma unroll 1
+        for (int fragment = member() / 2; fragment < cols / FRAGMENT; fragment += 2)
+            ptx::prefetch(at(row, fragment, 0));
+    }
+
     static DEVICE Numbers read(const Numbers* address) {
         if constexpr (COMPACT) {
             const uint2 words = __ldg(reinterpret_cast<const uint2*>(address));

@@ -55,7 +55,7 @@ DEVICE T* row_of(T* matrix, int row, int cols) {
 
 // Fetches `bytes` of global memory ahead of their use, by a whole warp.
 DEVICE void warp_prefetch(const void* first, int bytes) {
-    constexpr int LINE = 128;
+    constexpr int LINE = 64;
 #pragma unroll 1
     for (int at = LINE * lane(); at < bytes; at += LINE * WARP)
         ptx::prefetch(static_cast<const char*>(first) + at);

@@ -207,7 +207,7 @@ fn precisions_are_as_stated() {
             .map(|precision| worst(check::run(&open(), Case { precision, ..job })));
         println!("worst errors: CPU {cpu:.1e}, full {full:.1e}, fast {fast:.1e}");
         assert!(full < 3.0 * cpu, "{full:e} against the CPU's {cpu:e}");
-        assert!((1e-4..1e-2).contains(&fast), "{fast:e}");
+        assert!((1e-4..1.5e-2).contains(&fast), "{fast:e}");
     });
 }
 

@@ -17,6 +17,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from crowd import best_rates
 from libraries import PEERS, Setting
 from search import CORES, Cell, Peer
 from tasks import Mismatch
@@ -30,7 +31,9 @@ ENVIRONMENT = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
     # Otherwise each process compiles with a pool of processes of its own.
-    "TORCHINDUCTOR_COMPILE_THREADS": str(max(len(CORES) // 4, 1)),
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    # Otherwise the first JAX process takes most of a GPU's memory.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
 
 Record = dict[str, Any]
@@ -62,7 +65,7 @@ def peer_rates(name: str, cells: list[Cell], searched: str) -> list[float]:
                 cell.usual_batch(),
                 bool(re.fullmatch(searched, cell.subject)),
             )
-            first = Setting(batch, threaded=cell.gpu is not None)
+            first = Setting(batch)
             start = winners.get(cell.task, winners.get(cell.kind, first))
             rate, best = peer.best(cell, replace(start, batch=batch), search)
             winners[cell.task] = best
@@ -111,7 +114,11 @@ def main() -> None:
         ours = engine(options, Path(name))
         cells = [Cell(Path(name), each["subject"], each["task"], gpu) for each in ours]
         peers = [peer for peer in PEERS if re.fullmatch(options.peers, peer)]
-        report(ours, {peer: peer_rates(peer, cells, options.search) for peer in peers})
+        if gpu is None:
+            theirs = {peer: peer_rates(peer, cells, options.search) for peer in peers}
+        else:
+            theirs = best_rates(peers, cells, options.search)
+        report(ours, theirs)
 
 
 if __name__ == "__main__":

@@ -142,7 +142,9 @@ class Inductor(Eager):
             torch.ops.aten.addmm.default: lambda bias, x, y: product(x, y) + bias,
         }
         # Tracing makes fixed weights a module's buffers, which freezing makes constants.
-        module = make_fx(function, products if self.onednn else None)(*examples)
+        decompositions = products if self.onednn else None
+        trace = make_fx(function, decompositions, "fake", _allow_non_fake_inputs=True)
+        module = trace(*examples)
         torch._inductor.config.freezing = True
         mode = None if self.gpu is None else "reduce-overhead"
         compiled = torch.compile(module, fullgraph=True, dynamic=False, mode=mode)

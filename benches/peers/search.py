@@ -17,7 +17,7 @@ from tasks import Run, Task
 
 CORES = sorted(os.sched_getaffinity(0))
 # The first batch that is tried has about this many numbers in an edge tensor.
-CORE_NUMBERS, GPU_NUMBERS = 2**18, 2**26
+CORE_NUMBERS, GPU_NUMBERS = 2**18, 2**27
 BATCH_STEP = 4
 WINDOWS = 5
 WINDOW_SECONDS = 0.2
@@ -44,7 +44,10 @@ class Cell:
     def usual_batch(self) -> int:
         subject = Subject(self.folder, self.subject)
         numbers = CORE_NUMBERS if self.gpu is None else GPU_NUMBERS
-        copies = {"forward": 1, "training": 0.5, "sampler": subject.atoms}[self.kind]
+        training = 0.5 if self.gpu is None else 2
+        copies = {"forward": 1, "training": training, "sampler": subject.atoms}[
+            self.kind
+        ]
         batch = numbers / (copies * subject.atoms**2 * subject.width)
         # The check of the gradients takes three samples.
         return max(2 ** round(math.log2(batch)), 4 if self.kind == "training" else 1)
@@ -76,8 +79,16 @@ def measure() -> float:
     return statistics.median(rates)
 
 
+def log(peer: str, cell: Cell, setting: Setting, rate: float, seconds: float) -> None:
+    print(
+        f"{cell.subject} {cell.task}, {peer}, {setting}: "
+        f"{rate:,.1f} samples/s, ready in {seconds:.0f} s",
+        file=sys.stderr,
+    )
+
+
 class Peer:
-    """A library's processes, which last from one setting to the next."""
+    """A library's processes on the CPU, which last from one setting to the next."""
 
     def __init__(self, name: str, stack: ExitStack) -> None:
         def process(cores: list[int]) -> ProcessPoolExecutor:
@@ -103,11 +114,7 @@ class Peer:
         seconds = time.perf_counter() - started
         timings = [process.submit(measure) for process in processes]
         rate = batch * sum(timing.result() for timing in timings)
-        print(
-            f"{cell.subject} {cell.task}, {self.name}, {setting}: "
-            f"{rate:,.1f} samples/s, ready in {seconds:.0f} s",
-            file=sys.stderr,
-        )
+        log(self.name, cell, setting, rate, seconds)
         return rate
 
     def best(self, cell: Cell, best: Setting, search: bool) -> tuple[float, Setting]:
@@ -127,13 +134,12 @@ class Peer:
             return replace(best, batch=max(round(best.batch * factor), least))
 
         if search:
-            if self.name == "torch.compile" and cell.gpu is None:
+            if self.name == "torch.compile":
                 improves(replace(best, onednn=not best.onednn))
             if self.name != "PyTorch eager":
                 improves(replace(best, dense=not best.dense))
             for factor in () if cell.fixed_batch else (BATCH_STEP, 1 / BATCH_STEP):
                 while improves(resized(factor)):
                     pass
-            if cell.gpu is None:
-                improves(replace(best, threaded=not best.threaded))
+            improves(replace(best, threaded=not best.threaded))
         return rates[best], best

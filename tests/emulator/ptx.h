@@ -55,6 +55,11 @@ inline uint32_t multiply_halves(uint32_t a, uint32_t b) {
     return words;
 }
 
+template <class T>
+const T* settled(const T* pointer) {
+    return pointer;
+}
+
 // A GPU would ignore a bad address, but no kernel needs that.
 inline void prefetch(const void* address) {
     (void)*static_cast<const volatile char*>(address);

@@ -15,9 +15,15 @@ const OLDEST_CAPABILITY: i32 = 80;
 const OLDEST_DRIVER: i32 = 12_000;
 
 /// These have a twin for full precision.
-const PRODUCT_KERNELS: [&str; 5] =
-    ["dense_backward", "dense_product", "edges_backward", "edges_forward", "edges_tangents"];
-const OTHER_KERNELS: [&str; 19] = [
+const PRODUCT_KERNELS: [&str; 6] = [
+    "dense_backward",
+    "dense_product",
+    "edges_backward",
+    "edges_forward",
+    "edges_forward_narrow",
+    "edges_tangents",
+];
+const OTHER_KERNELS: [&str; 21] = [
     "adam_norm",
     "adam_step",
     "add_log_det",
@@ -30,6 +36,8 @@ const OTHER_KERNELS: [&str; 19] = [
     "convert",
     "copy",
     "dense_product_compact",
+    "edges_backward_narrow",
+    "edges_tangents_narrow",
     "edges_tangents_wide",
     "gather",
     "loss",

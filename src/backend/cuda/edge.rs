@@ -9,7 +9,7 @@ use super::weights::{Kind, Matrix};
 use super::{Cuda, int, or_null, tiling};
 use crate::Space;
 use crate::backend::{self, EdgeBlocks, EdgeGradients, EdgeOutput, EdgePass, EdgeTangents, EdgeUpstream};
-use crate::backend::{FEATURES, Precision, Tensor};
+use crate::backend::{Backend, FEATURES, Precision, Tensor};
 
 /// A system's edges on the device.
 pub struct Graph {
@@ -133,7 +133,7 @@ fn prepare(cuda: &Cuda, pass: &EdgePass<Cuda>, kernel: Kernel) -> (Shape, impl F
     ];
     let matrices = matrices.map(|(block, kind)| pass.weights.matrix(block, kind));
     let full = match pass.weights.precision {
-        Precision::FastTangents => !matches!(kernel, Kernel::Tangents(_)),
+        Precision::FastTangents => kernel != Kernel::Tangents,
         precision => precision == Precision::Full,
     };
     let shape = Shape { kernel, full, space, width, messages: pass.messages, attention };
@@ -206,7 +206,15 @@ pub fn tangents(cuda: &Cuda, pass: &EdgePass<Cuda>, given: EdgeTangents<Cuda>) -
     let (count, compact) = (given.frames.cols / coordinates, pass.weights.precision != Precision::Full);
     let update = cuda.dirty(samples, coordinates * count);
     let messages = pass.messages.then(|| cuda.dirty_rows(nodes * count, width, compact));
-    let converted = given.projections.and_then(|projections| cuda.converted(projections, compact));
+    // Absent projections tell the kernel that this is the first layer.
+    let converted = match given.projections {
+        Some(projections) => cuda.converted(projections, compact),
+        None if pass.update.is_none() && given.update.is_none() => None,
+        None => {
+            let zeros = cuda.zeros(nodes * count, 2 * width);
+            cuda.converted(&zeros, compact).or(Some(zeros))
+        }
+    };
     let rows = |tensor: Option<_>, cols| {
         tensor.map(|tensor| Rows::of(tensor, nodes * count, cols)).unwrap_or_default()
     };
@@ -232,7 +240,7 @@ pub fn tangents(cuda: &Cuda, pass: &EdgePass<Cuda>, given: EdgeTangents<Cuda>) -
         }
     };
     // SAFETY: all tangents have `count` times the size of what they belong to, in the form that the kernel takes.
-    unsafe { launch(cuda, pass, Kernel::Tangents(count), arguments) };
+    unsafe { launch(cuda, pass, Kernel::Tangents, arguments) };
     EdgeOutput { update, messages }
 }
 

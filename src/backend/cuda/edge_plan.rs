@@ -12,7 +12,7 @@ const CHUNK_RECORD_BYTES: usize = 512;
 const TANGENT_RECORD_BYTES: [usize; 2] = [2592, 4128];
 /// What `BackwardChunk` leaves free after each fragment.
 const BACKWARD_PADDING: usize = 32;
-/// The widest network that `edges_tangents` takes in one strip.
+/// As in kernels/edge_pass.cuh.
 const NARROW: usize = 32;
 /// Matrices are resident as long as they leave room for this many warps.
 const ENOUGH_WARPS: usize = 8;
@@ -21,8 +21,7 @@ const ENOUGH_WARPS: usize = 8;
 pub enum Kernel {
     Forward,
     Backward,
-    /// With this many tangents.
-    Tangents(usize),
+    Tangents,
 }
 
 /// All that a plan depends on. No plan changes a sample's bits.
@@ -47,21 +46,33 @@ pub struct Plan {
 
 impl Shape {
     pub fn name(self) -> KernelName {
-        let stem = match self.kernel {
-            Kernel::Forward => "edges_forward",
-            Kernel::Backward => "edges_backward",
-            Kernel::Tangents(_) if !self.full && self.messages && self.width > NARROW => {
-                "edges_tangents_wide"
-            }
-            Kernel::Tangents(_) => "edges_tangents",
+        let stem = match (self.kernel, self.is_narrow()) {
+            (Kernel::Forward, true) => "edges_forward_narrow",
+            (Kernel::Forward, false) => "edges_forward",
+            (Kernel::Backward, true) => "edges_backward_narrow",
+            (Kernel::Backward, false) => "edges_backward",
+            (Kernel::Tangents, true) => "edges_tangents_narrow",
+            (Kernel::Tangents, false) if self.is_wide() => "edges_tangents_wide",
+            (Kernel::Tangents, false) => "edges_tangents",
         };
         KernelName { stem, full: self.full }
     }
 
+    fn is_narrow(self) -> bool {
+        self.width == NARROW && !self.attention && (!self.full || self.kernel == Kernel::Forward)
+    }
+
+    fn is_wide(self) -> bool {
+        self.kernel == Kernel::Tangents && !self.full && self.messages && self.width > NARROW
+    }
+
     /// The warps that a multiprocessor has registers for.
     pub fn most_warps(self) -> usize {
-        let narrow = self.name() == "edges_tangents".into();
-        if matches!(self.kernel, Kernel::Tangents(_)) && !narrow { THREADS / WARP } else { MOST_WARPS }
+        if self.is_wide() || (self.kernel == Kernel::Tangents && self.full) {
+            THREADS / WARP
+        } else {
+            MOST_WARPS
+        }
     }
 
     /// The nodes whose edges a warp linearises together, and how many senders of each.
@@ -81,7 +92,7 @@ impl Shape {
             Kernel::Backward => {
                 CHUNK_RECORD_BYTES + 2 * features + 4 * sheet + BACKWARD_PADDING * self.width / FRAGMENT
             }
-            Kernel::Tangents(_) => TANGENT_RECORD_BYTES[usize::from(self.full)] + 2 * features + 5 * sheet,
+            Kernel::Tangents => TANGENT_RECORD_BYTES[usize::from(self.full)] + 2 * features + 5 * sheet,
         }
     }
 
@@ -89,7 +100,7 @@ impl Shape {
     fn matrix_bytes(self) -> impl DoubleEndedIterator<Item = usize> + ExactSizeIterator {
         let used = match self.kernel {
             Kernel::Forward => 2,
-            Kernel::Tangents(_) => 3,
+            Kernel::Tangents => 3,
             Kernel::Backward => 4,
         };
         let (features, fragments) = (self.name().sheet_bytes(self.width), self.width / FRAGMENT);
@@ -105,7 +116,7 @@ impl Shape {
         match self.kernel {
             Kernel::Forward => (samples * self.space.atoms).div_ceil(FRAGMENT),
             Kernel::Backward => (samples * self.space.edges()).div_ceil(FRAGMENT),
-            Kernel::Tangents(_) => (samples * self.space.atoms).div_ceil(self.tangent_tile()[0]),
+            Kernel::Tangents => (samples * self.space.atoms).div_ceil(self.tangent_tile()[0]),
         }
     }
 }
@@ -133,7 +144,9 @@ impl Plan {
     /// [`Self::new`]'s plan, and then others. Apart from the weights' gradients, they all give the same bits.
     pub fn candidates(limits: Limits, shape: Shape) -> Vec<Self> {
         let mut plans = vec![Self::new(limits, shape)];
-        for resident in [shape.matrix_bytes().len(), 2, 0] {
+        for resident in
+            [shape.matrix_bytes().len(), 2, 0].into_iter().take(if shape.is_narrow() { 1 } else { 3 })
+        {
             let Some(plan) = Self::largest(limits, shape, resident, 1) else { continue };
             // Fewer warps leave more room for the first-level cache.
             for plan in [plan, Self { warps: (3 * plan.warps).div_ceil(4), ..plan }] {
@@ -148,7 +161,7 @@ impl Plan {
         let (items, most_blocks) =
             (shape.items(samples), limits.multiprocessors * self.multiprocessor_blocks);
         // A small batch is spread over the device, where copying the matrices would not pay.
-        let resident = if items >= most_blocks * self.warps { self.resident } else { 0 };
+        let resident = if shape.is_narrow() || items >= most_blocks * self.warps { self.resident } else { 0 };
         let (blocks, warps) = match shape.kernel {
             Kernel::Backward => (items.div_ceil(self.warps).min(samples).min(most_blocks), self.warps),
             _ => (items.min(most_blocks), items.div_ceil(most_blocks).min(self.warps)),
@@ -175,7 +188,7 @@ mod tests {
     }
 
     fn shapes(width: usize) -> impl Iterator<Item = Shape> {
-        let kernels = [Kernel::Forward, Kernel::Backward, Kernel::Tangents(21)];
+        let kernels = [Kernel::Forward, Kernel::Backward, Kernel::Tangents];
         kernels.into_iter().flat_map(move |kernel| {
             (0..8).map(move |choice| {
                 let [full, messages, attention] = [1, 2, 4].map(|bit| choice & bit != 0);
@@ -190,7 +203,8 @@ mod tests {
             let plans = |limits| Plan::candidates(limits, shape).into_iter().map(move |plan| (limits, plan));
             for (limits, plan) in [99, 163, 227].map(device).into_iter().flat_map(plans) {
                 for samples in [1, 37, 100_000] {
-                    let (grid, _) = plan.grid(limits, shape, samples);
+                    let (grid, resident) = plan.grid(limits, shape, samples);
+                    assert!(!shape.is_narrow() || resident == shape.matrix_bytes().len(), "{plan:?}");
                     assert!(
                         limits.blocks_that_fit(grid.shared_bytes) >= plan.multiprocessor_blocks,
                         "{plan:?}"
@@ -206,7 +220,7 @@ mod tests {
 
     #[test]
     fn an_h100_keeps_the_hidden_matrix_resident_for_training_up_to_width_128() {
-        let training = |shape: &Shape| !shape.full && !matches!(shape.kernel, Kernel::Tangents(_));
+        let training = |shape: &Shape| !shape.full && shape.kernel != Kernel::Tangents;
         for shape in [32, 48, 64, 128].into_iter().flat_map(shapes).filter(training) {
             assert!(Plan::new(device(227), shape).resident >= 2, "{shape:?}");
         }
