@@ -18,6 +18,15 @@ impl<B: Backend> Value<B> {
     pub fn detached(&self) -> Self {
         Self { tensor: self.tensor.clone(), id: None }
     }
+
+    /// All its numbers in one row.
+    ///
+    /// # Panics
+    /// If a tape or a clone holds it too.
+    pub fn into_row(self) -> Tensor<B> {
+        let tensor = Arc::into_inner(self.tensor).expect("the value is not shared");
+        Tensor { rows: 1, cols: tensor.rows * tensor.cols, ..tensor }
+    }
 }
 
 impl<B: Backend> From<Tensor<B>> for Value<B> {

@@ -80,12 +80,18 @@ impl<'a, B: Backend> Field<'a, B> {
             tape.linear(input, weights, layer.matrix, Added::Rows(bias))
         };
 
-        let classes = tape.backend.combine(frames.rows, &[(Scale::Constant(1.0), classes)]);
-        let classes = Tensor { rows: frames.rows * atoms, cols: classes.cols / atoms, ..classes };
-        let mut features = timed(tape, &classes.into(), egnn.embedding);
+        // With one time for all samples, their features are the same until the first messages arrive.
+        let alike = times.features.rows == 1 && !weights.trainable;
+        let classes = repeat_atoms(tape.backend, classes, atoms, if alike { 1 } else { frames.rows });
+        let mut features = timed(tape, &classes, egnn.embedding);
+        let for_all = |tape: &Tape<'a, B>, value: Value<B>| match value.rows == frames.rows * atoms {
+            true => value,
+            false => repeat_atoms(tape.backend, &value.into_row(), atoms, frames.rows),
+        };
         let mut update = None;
         for layer in &egnn.layers {
             let projections = timed(tape, &features, layer.projections);
+            let projections = for_all(tape, projections);
             let (moved, messages) = tape.edges(EdgeLayer {
                 graph,
                 weights,
@@ -99,10 +105,17 @@ impl<'a, B: Backend> Field<'a, B> {
             update = Some(moved);
             if let (Some(blocks), Some(messages)) = (&layer.atoms, messages) {
                 let own = timed(tape, &features, blocks.own);
+                let (own, residual) = (for_all(tape, own), for_all(tape, features));
                 let hidden = tape.silu(&messages, weights, blocks.messages, Added::Rows(own));
-                features = tape.linear(&hidden, weights, blocks.output, Added::Rows(features));
+                features = tape.linear(&hidden, weights, blocks.output, Added::Rows(residual));
             }
         }
         tape.centre(&update.expect("there is at least one layer"), atoms)
     }
+}
+
+/// `one` has a sample's rows of `atoms` atoms side by side, and the result has them for each of `samples`.
+fn repeat_atoms<B: Backend>(backend: &B, one: &Tensor<B>, atoms: usize, samples: usize) -> Value<B> {
+    let copies = backend.combine(samples, &[(Scale::Constant(1.0), one)]);
+    Tensor { rows: samples * atoms, cols: one.cols / atoms, ..copies }.into()
 }

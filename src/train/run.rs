@@ -47,12 +47,16 @@ impl<B: Backend> Trainer<'_, B> {
         let shards = 1 << self.batch.div_ceil(MIN_SHARD.max(tile)).clamp(1, MAX_SHARDS).ilog2();
         let shard_rows = self.batch.div_ceil(shards);
         let mut losses: Vec<_> = (0..self.batch.div_ceil(shard_rows)).map(|_| backend.sums(1)).collect();
+        let mut gradients: Vec<_> = losses.iter().map(|_| backend.zeros(1, start.len())).collect();
         let mut optimiser = Optimiser::new(backend, start, self.optimiser, self.steps);
         let mut student = Network::new(backend, egnn, &optimiser.state.parameters, Precision::Fast);
         let (mut norms, mut reported, mut first_loss) = (backend.sums(1), 0, None);
 
         for step in 1..=self.steps {
-            let gradients = spread::<B, _, _>(losses.iter_mut().enumerate().collect(), |(shard, loss)| {
+            let shards = losses.iter_mut().zip(gradients).enumerate().collect();
+            gradients = spread::<B, _, _>(shards, |(shard, (loss, spent))| {
+                // The new gradient then takes its memory from this thread's pool.
+                drop(spent);
                 let mut tally = Tally { loss, gradient: backend.zeros(1, start.len()) };
                 let end = self.batch.min((shard + 1) * shard_rows);
                 for row in (shard * shard_rows..end).step_by(tile) {

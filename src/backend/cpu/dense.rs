@@ -1,6 +1,6 @@
 //! Dense layers, a few rows at a time so that the activation finds them in the first-level cache.
 
-use super::product::{Left, Write, product};
+use super::product::{Left, Right, Write, product};
 use super::vector::{add, in_strips, multiply, row, silu, strip, strip_mut, vectors, vectors_mut};
 use super::{Buffer, Cpu, dirty, zeros};
 use crate::backend::{Activation, Addend, Dense, DenseGradients, DenseOutput, DenseUpstream, Tensor};
@@ -51,7 +51,7 @@ impl<'a> Repeated<'a> {
 pub fn forward<S: Simd>(simd: S, layer: &Dense<Cpu>, activation: Activation<Cpu>) -> DenseOutput<Cpu> {
     let (rows, inputs, cols) = (layer.input.rows, layer.input.cols, layer.matrix.cols);
     assert_eq!(inputs, layer.matrix.rows);
-    let matrix = layer.weights.block(layer.matrix);
+    let matrix = layer.weights.matrix(layer.matrix);
     let mut value = dirty(rows, cols);
     let mut slope = matches!(activation, Activation::SiluWithSlope).then(|| dirty(rows, cols));
     let addend = match layer.addend {
@@ -72,7 +72,7 @@ pub fn forward<S: Simd>(simd: S, layer: &Dense<Cpu>, activation: Activation<Cpu>
         let chunk = first..rows.min(first + chunk_rows);
         let left = Left::new(&layer.input.buffer[first * inputs..], chunk.len(), inputs);
         let (addend, factor) = (addend.serving(simd, chunk.clone()), factor.serving(simd, chunk));
-        product(simd, left, matrix, cols, out, Write { addend, factor, accumulate: false });
+        product(simd, left, matrix, out, Write { addend, factor, accumulate: false });
         if matches!(activation, Activation::Silu | Activation::SiluWithSlope) {
             silu(simd, out, slope.as_mut().map(|slope| &mut slope.buffer[first * cols..]));
         }
@@ -102,7 +102,7 @@ pub fn backward<S: Simd>(
         for first in (0..rows).step_by(2 * CHUNK_ROWS) {
             let count = (rows - first).min(2 * CHUNK_ROWS);
             let left = Left::new(&layer.input.buffer[first * inputs..], count, inputs).transposed();
-            product(simd, left, &gradient[first * cols..], cols, matrix, Write::ADD);
+            product(simd, left, Right::new(&gradient[first * cols..], cols), matrix, Write::ADD);
         }
         if let Addend::Bias(block) = layer.addend {
             fold_rows(simd, &mut parameters.buffer[block.range()], gradient, cols);
@@ -113,14 +113,7 @@ pub fn backward<S: Simd>(
         let out = &mut gradients.input.insert(dirty(rows, inputs)).buffer;
         let transposed = layer.weights.transposed(layer.matrix);
         let addend = upstream.input_so_far.map_or(&[][..], |so_far| &so_far.buffer);
-        product(
-            simd,
-            Left::new(gradient, rows, cols),
-            transposed,
-            inputs,
-            out,
-            Write { addend, ..Write::REPLACE },
-        );
+        product(simd, Left::new(gradient, rows, cols), transposed, out, Write { addend, ..Write::REPLACE });
     }
     if let (Addend::Rows(addend), true) = (&layer.addend, upstream.wants_addend) {
         fold_rows(simd, &mut gradients.addend.insert(zeros(addend.rows, cols)).buffer, gradient, cols);

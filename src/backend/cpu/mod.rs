@@ -8,13 +8,18 @@ mod jacobian;
 mod product;
 mod rows;
 mod vector;
+mod weights;
 
 use super::*;
 use buffer::Buffer;
 use fearless_simd::{Level, dispatch};
+use weights::Weights;
 
 /// Numbers that a tile may keep alive: about a core's second-level cache.
 const TILE_NUMBERS: usize = 256 * 1024;
+/// Work on all of a network's parameters comes between training steps, when all threads are free. They share it
+/// in runs of this many.
+const PARALLEL_RUN: usize = 8 * 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Cpu {
@@ -41,24 +46,6 @@ impl Cpu {
         #[cfg(not(target_arch = "x86_64"))]
         let levels = [Some(best)];
         levels.into_iter().flatten().map(|level| Self { level }).collect()
-    }
-}
-
-/// The parameters, and a copy in which each block is transposed for backward products.
-pub struct Weights {
-    values: Buffer,
-    transposed: Buffer,
-}
-
-impl Weights {
-    #[inline(always)]
-    fn block(&self, block: Block) -> &[f32] {
-        &self.values[block.range()]
-    }
-
-    #[inline(always)]
-    fn transposed(&self, block: Block) -> &[f32] {
-        &self.transposed[block.range()]
     }
 }
 
@@ -144,14 +131,7 @@ impl Backend for Cpu {
     }
 
     fn pack(&self, parameters: &Tensor<Self>, blocks: &[Block], _: Precision) -> Weights {
-        let mut transposed = Buffer::dirty(parameters.cols);
-        for block in blocks.iter().filter(|block| block.rows.is_multiple_of(WIDTH_STEP)) {
-            let values = &parameters.buffer[block.range()];
-            for (column, out) in transposed[block.range()].chunks_exact_mut(block.rows).enumerate() {
-                out.iter_mut().zip(values.chunks_exact(block.cols)).for_each(|(out, row)| *out = row[column]);
-            }
-        }
-        Weights { values: Buffer::copy(&parameters.buffer), transposed }
+        Weights::new(&parameters.buffer, blocks)
     }
 
     fn graph(&self, graph: &Graph) -> edge::EdgeList {
@@ -167,6 +147,9 @@ impl Backend for Cpu {
     }
 
     fn combine(&self, rows: usize, terms: &[(Scale<Self>, &Tensor<Self>)]) -> Tensor<Self> {
+        if rows == 1 && terms[0].1.cols > PARALLEL_RUN {
+            return rows::combine_long_row(self.level, terms);
+        }
         dispatch!(self.level, _ => rows::combine(rows, terms))
     }
 
@@ -245,6 +228,6 @@ impl Backend for Cpu {
         step: AdamStep,
         norm: &mut Vec<f64>,
     ) {
-        norm[0] += dispatch!(self.level, _ => adam::adam(state, &gradient.buffer, step));
+        norm[0] += adam::adam(self.level, state, &gradient.buffer, step);
     }
 }

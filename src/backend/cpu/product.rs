@@ -4,6 +4,7 @@
 //! multiply-adds in the order of the inner index, so it does not depend on the block that holds it.
 
 use super::vector::{lanes, splat, vectors, vectors_mut};
+use crate::backend::WIDTH_STEP;
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use std::hint::black_box;
@@ -41,6 +42,34 @@ impl<'a> Left<'a> {
             row_stride: self.inner_stride,
             inner_stride: self.row_stride,
         }
+    }
+}
+
+/// The right factor. Each strip of [`WIDTH_STEP`] columns has its rows `row_stride` apart.
+#[derive(Clone, Copy)]
+pub struct Right<'a> {
+    values: &'a [f32],
+    cols: usize,
+    row_stride: usize,
+    strip_stride: usize,
+}
+
+impl<'a> Right<'a> {
+    /// Row-major. Rows past those that the left factor asks for are ignored.
+    #[inline(always)]
+    pub fn new(values: &'a [f32], cols: usize) -> Self {
+        Self { values, cols, row_stride: cols, strip_stride: WIDTH_STEP }
+    }
+
+    /// One strip after another.
+    #[inline(always)]
+    pub fn in_strips(values: &'a [f32], cols: usize) -> Self {
+        Self { values, cols, row_stride: WIDTH_STEP, strip_stride: values.len() / (cols / WIDTH_STEP) }
+    }
+
+    #[inline(always)]
+    fn offset(self, row: usize, col: usize) -> usize {
+        row * self.row_stride + col / WIDTH_STEP * self.strip_stride + col % WIDTH_STEP
     }
 }
 
@@ -107,13 +136,14 @@ pub fn saturate<S: Simd>(simd: S, rounds: usize) -> f64 {
     }
 }
 
-/// `right` and `out` are row-major and `cols` wide.
+/// `out` is row-major.
 #[simd]
-pub fn product<S: Simd>(simd: S, left: Left, right: &[f32], cols: usize, out: &mut [f32], write: Write) {
-    assert!(left.rows > 0 && left.inner > 0 && cols.is_multiple_of(lanes::<S>()));
+pub fn product<S: Simd>(simd: S, left: Left, right: Right, out: &mut [f32], write: Write) {
+    let cols = right.cols;
+    assert!(left.rows > 0 && left.inner > 0 && cols.is_multiple_of(WIDTH_STEP));
+    assert!(right.offset(left.inner - 1, cols - 1) < vectors(simd, right.values).len() * lanes::<S>());
     assert!((left.rows - 1) * left.row_stride + (left.inner - 1) * left.inner_stride < left.values.len());
     let stride = cols / lanes::<S>();
-    let right = vectors(simd, &right[..left.inner * cols]).as_ptr();
     let out = vectors_mut(simd, &mut out[..left.rows * cols]).as_mut_ptr();
     let (addend, factor) =
         (Rows::new(simd, write.addend, left.rows, cols), Rows::new(simd, write.factor, left.rows, cols));
@@ -140,12 +170,12 @@ pub fn product<S: Simd>(simd: S, left: Left, right: &[f32], cols: usize, out: &m
     }
 }
 
-/// A few vectors' width from `column` on. The rows of `right` and `out` are `stride` vectors apart.
+/// A few vectors' width from `column` on. The rows of `out` are `stride` vectors apart.
 struct Panel<'a, S: Simd> {
     left: Left<'a>,
     /// Of a block's rows in `left`, from its first.
     offsets: [usize; BLOCK_ROWS],
-    right: *const S::f32s,
+    right: Right<'a>,
     out: *mut S::f32s,
     column: usize,
     stride: usize,
@@ -201,9 +231,12 @@ impl<S: Simd> Panel<'_, S> {
                 }
             }
             let mut left = self.left.values.as_ptr().add(first * self.left.row_stride);
-            let mut right = self.right.add(self.column);
+            // A block starts a strip, or else ends within it.
+            let mut right = self.right.values.as_ptr().add(self.right.offset(0, self.column * lanes::<S>()));
             for _ in 0..self.left.inner {
-                let factors = right.cast::<[S::f32s; V]>().read();
+                let factors: [S::f32s; V] = std::array::from_fn(|v| {
+                    right.add(self.right.offset(0, v * lanes::<S>())).cast::<S::f32s>().read()
+                });
                 for (r, sums) in sums.iter_mut().enumerate() {
                     let x = splat(simd, *left.add(self.offsets[r]));
                     for v in 0..V {
@@ -211,7 +244,7 @@ impl<S: Simd> Panel<'_, S> {
                     }
                 }
                 left = left.wrapping_add(self.left.inner_stride);
-                right = right.wrapping_add(self.stride);
+                right = right.wrapping_add(self.right.row_stride);
             }
             if !self.factor.start.is_null() {
                 for (r, sums) in sums.iter_mut().enumerate() {

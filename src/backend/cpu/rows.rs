@@ -1,9 +1,11 @@
 //! Operations that treat each row by itself and hold no matrix product. The compiler vectorises them.
 
-use super::{Cpu, dirty, zeros};
+use super::{Cpu, PARALLEL_RUN, dirty, zeros};
 use crate::Space;
 use crate::backend::{Distance, Loss, Noise, Quadratic, Scale, Tensor};
+use fearless_simd::{Level, dispatch};
 use rand_xoshiro::rand_core::Rng;
+use rayon::prelude::*;
 
 impl Scale<'_, Cpu> {
     #[inline(always)]
@@ -29,6 +31,20 @@ pub fn combine(rows: usize, terms: &[(Scale<Cpu>, &Tensor<Cpu>)]) -> Tensor<Cpu>
             out.iter_mut().zip(values).for_each(|(out, x)| *out += factor * x);
         }
     }
+    out
+}
+
+/// The same for one row of gradients, on all threads.
+pub fn combine_long_row(level: Level, terms: &[(Scale<Cpu>, &Tensor<Cpu>)]) -> Tensor<Cpu> {
+    let mut out = dirty(1, terms[0].1.cols);
+    assert!(terms.iter().all(|(_, tensor)| tensor.buffer.len() == out.cols));
+    out.buffer.par_chunks_mut(PARALLEL_RUN).enumerate().for_each(|(run, out)| {
+        out.fill(0.0);
+        for (scale, tensor) in terms {
+            let (factor, values) = (scale.of_row(0), &tensor.buffer[run * PARALLEL_RUN..]);
+            dispatch!(level, _ => out.iter_mut().zip(values).for_each(|(out, x)| *out += factor * x));
+        }
+    });
     out
 }
 

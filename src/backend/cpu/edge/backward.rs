@@ -3,7 +3,7 @@
 use super::geometry::{Geometry, Positions, Quantity::*, STRETCH};
 use super::{Edge, Saved};
 use crate::backend::cpu::dense::fold_rows;
-use crate::backend::cpu::product::{Left, Write, product};
+use crate::backend::cpu::product::{Left, Right, Write, product};
 use crate::backend::cpu::vector::{
     add, add_scaled, dot, in_strips, lanes, multiply, row, row_dots, splat, strip, strip_mut, vectors,
     vectors_mut,
@@ -47,7 +47,7 @@ pub fn backward<S: Simd>(
         message_gradients(simd, pass, saved, upstream.messages, chunk.clone(), at_heads, at_message);
         let left = Left::new(at_message, chunk.len(), cols);
         let sloped = Write { factor: &saved.hidden_slope[place.clone()], ..Write::REPLACE };
-        product(simd, left, weights.transposed(blocks.hidden), cols, at_hidden, sloped);
+        product(simd, left, weights.transposed(blocks.hidden), at_hidden, sloped);
         let at_classes = parameters.as_mut().map(|out| &mut out.buffer[blocks.classes.range()]);
         scatter_hidden(simd, pass, &edges[chunk.clone()], at_hidden, &mut at_projections.buffer, at_classes);
 
@@ -57,17 +57,16 @@ pub fn backward<S: Simd>(
             product(
                 simd,
                 left,
-                &saved.message[place.clone()],
-                cols,
+                Right::new(&saved.message[place.clone()], cols),
                 &mut out[blocks.heads.range()],
                 Write::ADD,
             );
             fold_rows(simd, &mut out[blocks.bias.range()], at_message, cols);
             let left = Left::new(&saved.hidden[place], chunk.len(), cols).transposed();
-            product(simd, left, at_message, cols, &mut out[blocks.hidden.range()], Write::ADD);
+            product(simd, left, Right::new(at_message, cols), &mut out[blocks.hidden.range()], Write::ADD);
             let left =
                 geometry.matrix(Feature(Positions::Moved, 0), 2 * FEATURES, chunk.clone()).transposed();
-            product(simd, left, at_hidden, cols, &mut out[blocks.features.range()], Write::ADD);
+            product(simd, left, Right::new(at_hidden, cols), &mut out[blocks.features.range()], Write::ADD);
         }
 
         for (of, _) in wanted.into_iter().filter(|(_, wanted)| *wanted) {

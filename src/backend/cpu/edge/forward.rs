@@ -2,9 +2,9 @@
 
 use super::geometry::{Geometry, Positions, Quantity::*};
 use super::{Edge, Saved};
-use crate::backend::cpu::product::{Left, Write, product};
+use crate::backend::cpu::product::{Left, Right, Write, product};
 use crate::backend::cpu::vector::{
-    add_scaled, in_strips, lanes, row, row_dots, silu, splat, strip, strip_mut, vectors, vectors_mut,
+    add, add_scaled, in_strips, lanes, row, row_dots, silu, splat, strip, strip_mut, vectors, vectors_mut,
 };
 use crate::backend::cpu::{Buffer, Cpu, copy, dirty, zeros};
 use crate::backend::{EdgeOutput, EdgePass, FEATURES};
@@ -24,6 +24,14 @@ pub fn forward<S: Simd>(simd: S, pass: &EdgePass<Cpu>, keep: bool) -> (EdgeOutpu
     let mut sums = pass.messages.then(|| dirty(pass.projections.rows, cols));
     let with_bias = Write { addend: weights.block(blocks.bias), ..Write::REPLACE };
     let heads = weights.block(blocks.heads);
+    // Before any update the two sets of features are equal, so their matrices are added.
+    let merged = pass.update.is_none().then(|| {
+        let (moved, input) = weights.block(blocks.features).split_at(FEATURES * cols);
+        let mut sum = Buffer::copy(moved);
+        add::<S>(vectors_mut(simd, &mut sum), vectors(simd, input));
+        sum
+    });
+    let by_features = merged.as_deref().unwrap_or(weights.block(blocks.features));
 
     for first in (0..count).step_by(chunk_edges) {
         let chunk = first..count.min(first + chunk_edges);
@@ -32,12 +40,12 @@ pub fn forward<S: Simd>(simd: S, pass: &EdgePass<Cpu>, keep: bool) -> (EdgeOutpu
         let (hidden, message) = (&mut hidden[place.clone()], &mut message[place.clone()]);
 
         gather(simd, pass, &geometry.edges()[chunk.clone()], message);
-        let features = geometry.matrix(Feature(Positions::Moved, 0), 2 * FEATURES, chunk.clone());
+        let features = geometry.matrix(Feature(Positions::Moved, 0), by_features.len() / cols, chunk.clone());
         let gathered = Write { addend: message, ..Write::REPLACE };
-        product(simd, features, weights.block(blocks.features), cols, hidden, gathered);
+        product(simd, features, Right::new(by_features, cols), hidden, gathered);
         silu(simd, hidden, hidden_slope.get_mut(place.clone()));
         let left = Left::new(hidden, chunk.len(), cols);
-        product(simd, left, weights.block(blocks.hidden), cols, message, with_bias);
+        product(simd, left, weights.matrix(blocks.hidden), message, with_bias);
         silu(simd, message, message_slope.get_mut(place));
 
         let (_, [plain, stretched, attention]) = geometry.get_mut([Pull, PullPerLength, Attention]);

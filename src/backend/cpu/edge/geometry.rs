@@ -87,7 +87,10 @@ impl Geometry {
         geometry.usual_lengths(simd, pass);
         geometry.differences(simd, pass);
         geometry.features(simd, Positions::Moved, slopes);
-        geometry.features(simd, Positions::Input, slopes);
+        // Before any update, only derivatives look at these.
+        if slopes || pass.update.is_some() {
+            geometry.features(simd, Positions::Input, slopes);
+        }
         geometry
     }
 

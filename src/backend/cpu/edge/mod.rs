@@ -12,7 +12,7 @@ pub use backward::backward;
 pub use forward::forward;
 pub use tangents::tangents;
 
-use super::product::{Write, product};
+use super::product::{Right, Write, product};
 use super::vector::row;
 use super::{Buffer, Cpu};
 use crate::Space;
@@ -89,12 +89,12 @@ fn length_slopes<S: Simd>(
     out: &mut [f32],
 ) {
     let cols = pass.blocks.width();
-    let matrix = row(pass.weights.block(pass.blocks.features), of as usize, FEATURES * cols);
+    let matrix =
+        Right::new(row(pass.weights.block(pass.blocks.features), of as usize, FEATURES * cols), cols);
     product(
         simd,
         geometry.matrix(Quantity::FeatureSlope(of, 0), FEATURES, edges),
         matrix,
-        cols,
         out,
         Write::REPLACE,
     );

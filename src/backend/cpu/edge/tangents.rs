@@ -5,7 +5,7 @@
 use super::geometry::{Positions, Quantity::*, STRETCH};
 use super::tangent_rows::{EdgeRows, Summand};
 use super::{Saved, length_slopes};
-use crate::backend::cpu::product::{Left, Write, product};
+use crate::backend::cpu::product::{Left, Right, Write, product};
 use crate::backend::cpu::vector::{
     add, dot, lane_sums, lanes, multiply, row, row_mut, splat, strip, vectors, vectors_mut,
 };
@@ -188,9 +188,9 @@ impl Atom<'_> {
         let [hidden, input_slopes] = &mut self.slopes;
         add::<S>(vectors_mut(simd, hidden), vectors(simd, input_slopes));
         multiply::<S>(vectors_mut(simd, hidden), vectors(simd, &self.saved.hidden_slope[place.clone()]));
-        let matrix = self.pass.weights.block(blocks.hidden);
+        let matrix = self.pass.weights.matrix(blocks.hidden);
         let sloped = Write { factor: &self.saved.message_slope[place], ..Write::REPLACE };
-        product(simd, Left::new(hidden, others, cols), matrix, cols, &mut self.message, sloped);
+        product(simd, Left::new(hidden, others, cols), matrix, &mut self.message, sloped);
 
         self.hidden[..others * cols].fill(0.0);
         for (k, e) in self.edges.clone().enumerate() {
@@ -207,7 +207,7 @@ impl Atom<'_> {
         }
         if let Some(sums) = sums {
             let lengths = Left::strided(&self.lengths[0], others, self.count, self.padded).transposed();
-            product(simd, lengths, &self.hidden, cols, sums, Write::REPLACE);
+            product(simd, lengths, Right::new(&self.hidden, cols), sums, Write::REPLACE);
         }
     }
 
@@ -223,7 +223,7 @@ impl Atom<'_> {
         let (left, matrix) =
             (Left::new(&self.heads, self.edges.len(), cols), self.pass.weights.transposed(blocks.hidden));
         let sloped = Write { factor: &self.saved.hidden_slope[place], ..Write::REPLACE };
-        product(simd, left, matrix, cols, &mut self.message, sloped);
+        product(simd, left, matrix, &mut self.message, sloped);
     }
 
     /// The later layers. One backward product an edge gives its gate's gradient, and each tangent of the gate
@@ -260,12 +260,12 @@ impl Atom<'_> {
             }
 
             let Some(sums) = &mut sums else { continue };
-            let (left, matrix) = (Left::new(hidden, count, cols), self.pass.weights.block(blocks.hidden));
+            let (left, matrix) = (Left::new(hidden, count, cols), self.pass.weights.matrix(blocks.hidden));
             let (summand, slope) =
                 (Summand::<S>::new(simd, self.pass, self.saved, e), row(&self.saved.message_slope, e, cols));
             if blocks.attention() {
                 let messages = &mut self.attended[..count * cols];
-                product(simd, left, matrix, cols, messages, Write { factor: slope, ..Write::REPLACE });
+                product(simd, left, matrix, messages, Write { factor: slope, ..Write::REPLACE });
                 let messages = vectors(simd, messages).chunks_exact(width);
                 for (sum, message) in vectors_mut(simd, sums).chunks_exact_mut(width).zip(messages) {
                     summand.add(simd, sum, message);
@@ -276,7 +276,7 @@ impl Atom<'_> {
                 for (factor, slope) in vectors_mut(simd, factor).iter_mut().zip(vectors(simd, slope)) {
                     *factor = *slope * summand.share;
                 }
-                product(simd, left, matrix, cols, sums, Write { factor, ..Write::ADD });
+                product(simd, left, matrix, sums, Write { factor, ..Write::ADD });
             }
         }
     }
