@@ -24,13 +24,17 @@ pub struct Work<'a> {
     pub samples: usize,
     /// In one sample's matrix products, if the work is mostly those.
     pub flops: Option<f64>,
-    /// Does the work so many times.
-    pub run: Box<dyn Fn(u64) + Send + Sync + 'a>,
+    /// Does the work so many times, and returns when that began.
+    pub run: Box<dyn Fn(u64) -> Instant + Send + Sync + 'a>,
 }
 
 impl<'a> Work<'a> {
     pub fn new<T>(samples: usize, flops: Option<f64>, once: impl Fn(u64) -> T + Send + Sync + 'a) -> Self {
-        let run = move |repeats| (0..repeats).for_each(|repeat| drop(std::hint::black_box(once(repeat))));
+        let run = move |repeats| {
+            let started = Instant::now();
+            (0..repeats).for_each(|repeat| drop(std::hint::black_box(once(repeat))));
+            started
+        };
         Self { samples, flops, run: Box::new(run) }
     }
 }
@@ -58,8 +62,7 @@ impl<'a, B: Peak> Meter<'a, B> {
             let work = work.get_or_init(|| pool.install(&prepare));
             bencher.iter_custom(|repeats| {
                 let elapsed = pool.install(|| {
-                    let started = Instant::now();
-                    (work.run)(repeats);
+                    let started = (work.run)(repeats);
                     backend.finish().unwrap();
                     started.elapsed()
                 });

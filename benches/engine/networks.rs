@@ -10,6 +10,7 @@ use boltzjump::sample::{Jacobian, Sampler, Samples, Test};
 use boltzjump::train::{Data, Denoising, Trainer};
 use rayon::prelude::*;
 use std::sync::LazyLock;
+use std::time::Instant;
 
 /// The times of the forward pass, as angles.
 pub const TIMES: (f64, f64) = (0.6, 0.3);
@@ -96,12 +97,19 @@ impl<B: Backend> Tasks<'_, B> {
         let (batch, frames) = (batch.unwrap_or(usual), self.frames(4096));
         let data = Data::scaled(*backend, model, &frames, &frames.iter().map(|x| -x).collect::<Vec<_>>());
         let flops = Some(egnn.flops(Mode::Training));
-        let run = move |steps| {
+        let run = move |repeats| {
+            // The clock starts at the first report, which follows the set-up and one step.
+            let (steps, mut started) = (repeats + 1, None);
             let optimiser = OptimiserSettings { learning_rate: 1e-5, ..Default::default() };
             let objective = &Denoising { weight: 1.0 };
             let trainer =
                 Trainer { backend: *backend, data: &data, objective, optimiser, steps, batch, seed: SEED };
-            trainer.run(egnn.clone(), &start, |_| Ok(())).unwrap();
+            let report = |_| {
+                started.get_or_insert_with(Instant::now);
+                Ok(())
+            };
+            trainer.run(egnn.clone(), &start, report).unwrap();
+            started.unwrap()
         };
         Work { samples: batch, flops, run: Box::new(run) }
     }

@@ -215,8 +215,10 @@ impl Egnn {
     pub fn flops(&self, mode: Mode) -> f64 {
         let Work { space, width, layers, .. } = self.work(mode);
         let (per_atom, per_edge) = (2 * space.atoms * width * width, 2 * space.edges() * width * width);
-        let forward =
-            layers * (per_edge + 4 * space.edges() * FEATURES * width) + (5 * layers - 3) * per_atom;
+        // The first layer has one set of features. Outside training, all samples share its atoms' products.
+        let features = (2 * layers - 1) * 2 * space.edges() * FEATURES * width;
+        let shared = if mode == Mode::Training { 0 } else { 2 + usize::from(layers > 1) };
+        let forward = layers * per_edge + features + (5 * layers - 3 - shared) * per_atom;
         // The first and last layers take no product an edge and tangent.
         let tangent =
             layers.saturating_sub(2) * (per_edge + 5 * per_atom) + (layers - 1).min(1) * 4 * per_atom;
