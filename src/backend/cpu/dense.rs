@@ -1,6 +1,6 @@
 //! Dense layers, a few rows at a time so that the activation finds them in the first-level cache.
 
-use super::product::{Left, Right, Write, product};
+use super::product::{Left, Write, add_gradient, product};
 use super::vector::{add, in_strips, multiply, row, silu, strip, strip_mut, vectors, vectors_mut};
 use super::{Buffer, Cpu, dirty, zeros};
 use crate::backend::{Activation, Addend, Dense, DenseGradients, DenseOutput, DenseUpstream, Tensor};
@@ -99,10 +99,11 @@ pub fn backward<S: Simd>(
     };
     if let Some(parameters) = parameters {
         let matrix = &mut parameters.buffer[layer.matrix.range()];
-        for first in (0..rows).step_by(2 * CHUNK_ROWS) {
-            let count = (rows - first).min(2 * CHUNK_ROWS);
-            let left = Left::new(&layer.input.buffer[first * inputs..], count, inputs).transposed();
-            product(simd, left, Right::new(&gradient[first * cols..], cols), matrix, Write::ADD);
+        let chunk_rows = (2 * CHUNK_ROWS).max(inputs);
+        for (input, gradient) in
+            layer.input.buffer.chunks(chunk_rows * inputs).zip(gradient.chunks(chunk_rows * cols))
+        {
+            add_gradient(simd, input, gradient, cols, matrix);
         }
         if let Addend::Bias(block) = layer.addend {
             fold_rows(simd, &mut parameters.buffer[block.range()], gradient, cols);

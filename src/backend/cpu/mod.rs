@@ -100,7 +100,7 @@ impl Backend for Cpu {
             Mode::Forward => TILE_NUMBERS / (atoms + 40 * space.edges()),
             Mode::Tangents(count) => TILE_NUMBERS / (kept + count * atoms),
             // Every tile rewrites the whole gradient, which outweighs leaving the cache.
-            Mode::Training => (4 * TILE_NUMBERS / kept).max(width / 3 / space.atoms),
+            Mode::Training => (4 * TILE_NUMBERS / kept).max(width * width / 384 / space.atoms),
         };
         1 << samples.clamp(1, 64).ilog2()
     }

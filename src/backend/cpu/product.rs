@@ -3,6 +3,7 @@
 //! A register block is up to six rows by up to four vectors. Each element is one chain of fused
 //! multiply-adds in the order of the inner index, so it does not depend on the block that holds it.
 
+use super::Buffer;
 use super::vector::{lanes, splat, vectors, vectors_mut};
 use crate::backend::WIDTH_STEP;
 use fearless_simd::prelude::*;
@@ -168,6 +169,26 @@ pub fn product<S: Simd>(simd: S, left: Left, right: Right, out: &mut [f32], writ
             }
         };
     }
+}
+
+/// `out += inputᵀ·delta`, the gradient of a matrix, where `delta` is `cols` wide.
+#[inline(always)]
+pub fn add_gradient<S: Simd>(simd: S, input: &[f32], delta: &[f32], cols: usize, out: &mut [f32]) {
+    /// Rows this long evict each other from the first-level cache.
+    const WIDE: usize = 256;
+    let rows = delta.len() / cols;
+    let left = Left::new(input, rows, input.len() / rows).transposed();
+    if cols < WIDE {
+        return product(simd, left, Right::new(delta, cols), out, Write::ADD);
+    }
+    let mut strips = Buffer::dirty(delta.len());
+    let lines = strips.as_chunks_mut::<WIDTH_STEP>().0;
+    for (row, values) in delta.chunks_exact(cols).enumerate() {
+        for (strip, line) in values.as_chunks().0.iter().enumerate() {
+            lines[strip * rows + row] = *line;
+        }
+    }
+    product(simd, left, Right::in_strips(&strips, cols), out, Write::ADD);
 }
 
 /// A few vectors' width from `column` on. The rows of `out` are `stride` vectors apart.

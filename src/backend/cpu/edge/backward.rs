@@ -3,7 +3,7 @@
 use super::geometry::{Geometry, Positions, Quantity::*, STRETCH};
 use super::{Edge, Saved};
 use crate::backend::cpu::dense::fold_rows;
-use crate::backend::cpu::product::{Left, Right, Write, product};
+use crate::backend::cpu::product::{Left, Right, Write, add_gradient, product};
 use crate::backend::cpu::vector::{
     add, add_scaled, dot, in_strips, lanes, multiply, row, row_dots, splat, strip, strip_mut, vectors,
     vectors_mut,
@@ -14,6 +14,9 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use std::ops::Range;
 
+/// At least so many edges go through the layers together. Each chunk rewrites the weights' gradients.
+const CHUNK_EDGES: usize = 72;
+
 #[simd]
 pub fn backward<S: Simd>(
     simd: S,
@@ -23,7 +26,8 @@ pub fn backward<S: Simd>(
     mut parameters: Option<&mut Tensor<Cpu>>,
 ) -> EdgeGradients<Cpu> {
     let (blocks, weights, dim) = (pass.blocks, pass.weights, pass.graph.space.dim);
-    let (cols, chunk_edges, geometry) = (blocks.width(), pass.graph.chunk_edges(), &saved.geometry);
+    let (cols, chunk_edges, geometry) =
+        (blocks.width(), pass.graph.chunk_edges(CHUNK_EDGES.max(blocks.width())), &saved.geometry);
     let (edges, count) = (geometry.edges(), geometry.edges().len());
     let at_update: &[f32] = &upstream.update.buffer;
 
@@ -62,8 +66,7 @@ pub fn backward<S: Simd>(
                 Write::ADD,
             );
             fold_rows(simd, &mut out[blocks.bias.range()], at_message, cols);
-            let left = Left::new(&saved.hidden[place], chunk.len(), cols).transposed();
-            product(simd, left, Right::new(at_message, cols), &mut out[blocks.hidden.range()], Write::ADD);
+            add_gradient(simd, &saved.hidden[place], at_message, cols, &mut out[blocks.hidden.range()]);
             let left =
                 geometry.matrix(Feature(Positions::Moved, 0), 2 * FEATURES, chunk.clone()).transposed();
             product(simd, left, Right::new(at_hidden, cols), &mut out[blocks.features.range()], Write::ADD);

@@ -11,10 +11,13 @@ use crate::backend::{EdgeOutput, EdgePass, FEATURES};
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
+/// About so many edges go through the layers together, within the first-level cache.
+const CHUNK_EDGES: usize = 48;
+
 #[simd]
 pub fn forward<S: Simd>(simd: S, pass: &EdgePass<Cpu>, keep: bool) -> (EdgeOutput<Cpu>, Saved) {
     let (blocks, weights, cols) = (pass.blocks, pass.weights, pass.blocks.width());
-    let (others, chunk_edges) = (pass.graph.others(), pass.graph.chunk_edges());
+    let (others, chunk_edges) = (pass.graph.others(), pass.graph.chunk_edges(CHUNK_EDGES));
     let mut geometry = Geometry::new(simd, pass, keep);
     let count = geometry.edges().len();
     let (stored, with_slope) = if keep { (count, count) } else { (chunk_edges, 0) };

@@ -21,9 +21,6 @@ use fearless_simd::Simd;
 use geometry::{Geometry, Positions, Quantity};
 use std::ops::Range;
 
-/// About so many edges go through the layers together, within the first-level cache.
-const CHUNK_EDGES: usize = 48;
-
 /// One sample's edges, in order.
 pub struct EdgeList {
     space: Space,
@@ -59,8 +56,8 @@ impl EdgeList {
     }
 
     /// A chunk holds whole atoms.
-    fn chunk_edges(&self) -> usize {
-        CHUNK_EDGES.next_multiple_of(self.others())
+    fn chunk_edges(&self, least: usize) -> usize {
+        least.next_multiple_of(self.others())
     }
 
     fn message_scale(&self) -> f32 {
