@@ -260,44 +260,48 @@ struct Bundle {
     }
 };
 
+template <bool FULL>
+DEVICE void prefetch_tangents(const EdgesTangents<FULL>& job, int first_node, int nodes) {
+    const int positions = job.pass.dim * job.count;
+    warp_prefetch(row_of(job.frames, first_node, positions), nodes * positions * sizeof(float));
+    if (job.update)
+        warp_prefetch(row_of(job.update, first_node, positions), nodes * positions * sizeof(float));
+    const int compact_fragments = FULL || !job.projections.values ? 0 : 2 * job.pass.fragments();
+#pragma unroll 1
+    for (int fragment = 0; fragment < compact_fragments; ++fragment) {
+        warp_prefetch(job.projections.at(first_node * job.count, fragment, 0),
+                      nodes * job.count * QUAD * sizeof(Four<FULL>));
+    }
+}
+
 // COLS fragments of dM are summed at once, in registers.
 template <int COLS, bool FULL>
 DEVICE void push_tangents(const EdgesTangents<FULL>& job) {
     const EdgePass& pass = job.pass;
     const Workspace<FULL> shared(pass);
-    const Linearisation<FULL> linear(shared.of_warp(warp()),
-                                     job.attention_sheets + size_t(grid_warp()) * job.attention_bytes);
     const BlockShare tiles(divide_up(pass.nodes, job.tile_nodes));
 #pragma unroll 1
     for (int tile = tiles.begin + warp(); tile < tiles.end; tile += warps()) {
         const int first_node = tile * job.tile_nodes, nodes = min(job.tile_nodes, pass.nodes - first_node);
-        const int positions = pass.dim * job.count;
-        warp_prefetch(row_of(job.frames, first_node, positions), nodes * positions * sizeof(float));
-        if (job.update)
-            warp_prefetch(row_of(job.update, first_node, positions), nodes * positions * sizeof(float));
-#pragma unroll 1
-        for (int fragment = 0; !FULL && job.projections.values && fragment < 2 * pass.fragments();
-             ++fragment) {
-            warp_prefetch(job.projections.at(first_node * job.count, fragment, 0),
-                          nodes * job.count * QUAD * sizeof(Four<FULL>));
-        }
+        prefetch_tangents(job, first_node, nodes);
 #pragma unroll 1
         for (int first_sender = 0; first_sender < pass.senders(); first_sender += job.tile_senders) {
-            const unsigned senders = min(job.tile_senders, pass.senders() - first_sender);
+            // Made anew each time, or the compiler would keep all its addresses in registers throughout.
+            const Linearisation<FULL> linear(
+                shared.of_warp(warp()), job.attention_sheets + size_t(grid_warp()) * job.attention_bytes);
+            const int senders = min(job.tile_senders, pass.senders() - first_sender);
             // Rows past the end repeat the last edge.
-            const unsigned row = min(edge_row(), int(nodes * senders) - 1);
+            const unsigned row = min(edge_row(), nodes * senders - 1);
             linear.fill(shared, Receiver(pass, first_node + row / senders), first_sender + row % senders,
                         job.attends());
             job.projections.values ? linear.finish(shared) : linear.finish_first_layer(shared, job.attends());
 #pragma unroll 1
             for (int node = 0; node < nodes; ++node) {
-                const Receiver receiver(pass, first_node + node);
+                Bundle<FULL> bundle{
+                    job, linear, Receiver(pass, first_node + node), node * senders, first_sender, senders, 0};
 #pragma unroll 1
-                for (int first_tangent = 0; first_tangent < job.count; first_tangent += TANGENT_GROUP) {
-                    Bundle<FULL>{job,          linear,       receiver,     int(node * senders),
-                                 first_sender, int(senders), first_tangent}
-                        .template push<COLS>();
-                }
+                for (; bundle.first_tangent < job.count; bundle.first_tangent += TANGENT_GROUP)
+                    bundle.template push<COLS>();
             }
         }
     }

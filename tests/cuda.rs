@@ -189,6 +189,56 @@ fn unusual_calls_match_the_specification() {
     });
 }
 
+/// The gradients of a dense layer and an edge pass, when each sample's upstream gradient is multiplied by its `size`.
+fn gradients_of_sizes<B: Backend>(backend: &B, sizes: [f32; 3]) -> [Vec<f32>; 3] {
+    let (space, width) = (Space { atoms: 4, dim: 3 }, 32);
+    let mut stream = Noise { seed: 1, draw: 0, first: 0 }.stream(0);
+    let mut random = |rows, cols, sizes: &[f32]| {
+        let size = |at: usize| sizes[at * sizes.len() / (rows * cols)];
+        let values: Vec<f32> = (0..rows * cols).map(|at| size(at) * stream.random_range(-0.5..0.5)).collect();
+        backend.upload(rows, cols, &values)
+    };
+    let mut layout = Layout::default();
+    let blocks = EdgeBlocks::new(&mut layout, width, 1, false);
+    let weights = &backend.pack(&random(1, layout.parameters(), &[1.0]), layout.blocks(), Precision::Fast);
+    let lengths = vec![Length { mean: 1.0, spread: 0.3 }];
+    let graph = &backend.graph(&Graph { space, edge_classes: vec![0; space.atoms.pow(2)], lengths });
+    let (clock, nodes) = (&backend.upload(1, 3, &[0.8, 0.6, 0.48]), sizes.len() * space.atoms);
+    let (frames, projections) =
+        (&random(sizes.len(), space.coordinates(), &[1.0]), &random(nodes, 2 * width, &[1.0]));
+    let (update, gradient) =
+        (&random(sizes.len(), space.coordinates(), &sizes), &random(nodes, width, &sizes));
+    let mut parameters = backend.zeros(1, layout.parameters());
+
+    let pass = EdgePass { graph, weights, blocks, clock, frames, update: None, projections, messages: true };
+    let upstream = EdgeUpstream { update, messages: Some(gradient), wants_frames: false };
+    let edges = backend.edges_backward(&pass, &backend.edges(&pass, true).1, upstream, Some(&mut parameters));
+    let input = &random(nodes, width, &[1.0]);
+    let layer = Dense { input, weights, matrix: blocks.hidden, addend: Addend::Bias(blocks.bias) };
+    let upstream =
+        DenseUpstream { gradient, slope: None, wants_input: true, input_so_far: None, wants_addend: false };
+    let dense = backend.dense_backward(&layer, upstream, Some(&mut parameters));
+    [edges.projections, dense.input.unwrap(), parameters].map(|tensor| backend.download(&tensor).unwrap())
+}
+
+#[test]
+fn gradients_far_outside_the_range_of_f16_keep_their_digits() {
+    emulated(Build::Plain, &[], || {
+        for sizes in [[1e-20, 3e-21, 1e-22], [1e-12, 1e15, 0.0]] {
+            let (expected, found) =
+                (gradients_of_sizes(&Reference, sizes), gradients_of_sizes(&open(), sizes));
+            // The first two results are compared sample by sample.
+            for ((expected, found), parts) in expected.iter().zip(&found).zip([sizes.len(), sizes.len(), 1]) {
+                let len = expected.len() / parts;
+                for (expected, found) in expected.chunks(len).zip(found.chunks(len)) {
+                    let largest = expected.iter().fold(0.0, |largest, value| value.abs().max(largest));
+                    approx::assert_abs_diff_eq!(expected, found, epsilon = 5e-3 * largest);
+                }
+            }
+        }
+    });
+}
+
 /// The suite's limits leave room for sloppier products than these.
 #[test]
 fn precisions_are_as_stated() {
@@ -221,6 +271,10 @@ fn a_real_gpu_passes_the_suite() {
     let many_tiles = Case { samples: 3000, ..Case::small(WATER_TRIMER, 48, false) };
     match_specification(suite::cases().into_iter().chain(extreme_cases()));
     rows_are_independent_in(suite::cases().into_iter().chain([many_tiles]));
+    // These fill the device, so that matrices are resident and each warp takes several turns.
+    for (atoms, width, samples) in [(9, 32, 4000), (13, 128, 1400)] {
+        check::verify(&Cpu::default(), &open(), Case { samples, ..case(atoms, width, false) }).unwrap();
+    }
 }
 
 #[test]

@@ -98,9 +98,8 @@ fn a_model_that_rounding_would_harm_gets_full_precision() {
     traced(|cuda| {
         let mut model = shipped("water-1");
         let route = &mut model.jacobian[0].route;
-        // One jump keeps this quick. With bonds far stiffer than its own, the weights feel every digit.
+        // One jump all the way has a nearly singular Jacobian, whose determinant feels every digit.
         *route = Route { network: Role::Bctm, angles: vec![route.angles[0], 0.0] };
-        model.system.temperature = 2.0;
         let (job, out) = (Job { backend: cuda, progress: &() }, tempfile::tempdir().unwrap());
         let sampling =
             Sampling { method: Method::Jacobian, steps: None, precision: None, samples: 2, seed: 0 };
@@ -176,7 +175,7 @@ impl Specification<'_> {
 }
 
 /// Checks `log q` at the GPU's own frames, and log Z on samples from the same noise.
-fn check_rounding(name: &str, count: usize, stays_fast: bool) {
+fn check_rounding(name: &str, count: usize) {
     emulator::run_test(&tools::test_path(), Build::Plain, || {
         let (model, cuda) = (&shipped(name), Cuda::open(0).unwrap());
         let (route, space) = (&model.jacobian[0].route, model.system.space());
@@ -206,17 +205,17 @@ fn check_rounding(name: &str, count: usize, stays_fast: bool) {
         assert!(
             errors.len() > count * 9 / 10 && (1e-5..0.01).contains(&log_q) && rounding.log_z.abs() < 1e-3
         );
-        assert_eq!(rounding.is_harmless(), stays_fast);
+        assert!(rounding.is_harmless());
     });
 }
 
 #[test]
 fn rounding_is_harmless_for_one_molecule() {
-    check_rounding("water-1", 200, true);
+    check_rounding("water-1", 200);
 }
 
 #[test]
 #[ignore = "takes minutes"]
-fn rounding_is_small_in_the_trimers_density_but_moves_its_weights() {
-    check_rounding("water-3", 24, false);
+fn rounding_is_harmless_for_the_trimer() {
+    check_rounding("water-3", 48);
 }
