@@ -17,7 +17,7 @@ use std::{env, fs};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const DEFAULT_ARCHS: &str = "80,90";
-/// The first architecture whose tensor cores take tf32.
+/// The first architecture with `mma.sync` of 16 × 8 × 16.
 const OLDEST_ARCH: u32 = 80;
 const OLDEST_NVCC: u32 = 12;
 /// The kernels fuse products with sums themselves: see `kernels/vector.cuh`.

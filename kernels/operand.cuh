@@ -1,7 +1,7 @@
 // Numbers as the tensor cores take them, in fragments of 16 × 16.
 //
 // Without FULL, an operand is rounded to f16. With it, an operand has two f16 parts, the second being what
-// the first leaves over, and three products are summed. That is as good as f32 for numbers of order 1.
+// the first leaves over, and three products are summed. An operand is then good to 22 bits, or to 3·10⁻⁸.
 #pragma once
 
 #include "vector.cuh"

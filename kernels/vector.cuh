@@ -67,8 +67,7 @@ struct Silu {
     float4 value, slope;
 };
 
-// Without FULL, it is as exact as the f16 that it will be rounded to, in half the special-function
-// instructions.
+// Without FULL it takes half the special-function instructions, and is good to |input|·2⁻¹².
 template <bool FULL>
 DEVICE Silu silu(float4 input) {
     if (FULL) {

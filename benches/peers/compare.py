@@ -104,6 +104,12 @@ def main() -> None:
     option(
         "--search", default=HEADLINE, help="the subjects on which peers try settings"
     )
+    option(
+        "--together",
+        type=int,
+        default=len(CORES),
+        help="settings that compile at once on a GPU; 1 leaves their autotuning undisturbed",
+    )
     option("--engine", help="a built benches/engine, for a machine without Cargo")
     option("--profile", default="bench", help="Cargo's profile")
     options = parser.parse_args()
@@ -117,7 +123,7 @@ def main() -> None:
         if gpu is None:
             theirs = {peer: peer_rates(peer, cells, options.search) for peer in peers}
         else:
-            theirs = best_rates(peers, cells, options.search)
+            theirs = best_rates(peers, cells, options.search, options.together)
         report(ours, theirs)
 
 

@@ -1,5 +1,5 @@
-"""Times the peers on a GPU. Compiling takes far longer than timing, so all settings compile at
-once, each in a process of its own. While one is timed, all the others are paused."""
+"""Times the peers on a GPU. Compiling takes far longer than timing, so several settings compile
+at once, each in a process of its own. While one is timed, those that are compiling are paused."""
 
 import multiprocessing
 import os
@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 
 from libraries import Setting
-from search import BATCH_STEP, CORES, Cell, log, measure, prepare
+from search import BATCH_STEP, Cell, log, measure, prepare
 
 # For the kernels that a paused process had already launched.
 DRAIN_SECONDS = 0.3
@@ -63,7 +63,7 @@ class Crowd:
 
 
 def best_rates(
-    peers: list[str], cells: list[Cell], searched: str
+    peers: list[str], cells: list[Cell], searched: str, together: int
 ) -> dict[str, list[float]]:
     trials = [
         (peer, cell, setting)
@@ -72,7 +72,7 @@ def best_rates(
         for setting in settings(peer, cell, bool(re.fullmatch(searched, cell.subject)))
     ]
     crowd, rates = Crowd(), dict[Trial, float]()
-    with ThreadPoolExecutor(len(CORES)) as pool:
+    with ThreadPoolExecutor(together) as pool:
         results = {trial: pool.submit(crowd.rate, *trial) for trial in trials}
     for trial, result in results.items():
         if problem := result.exception():

@@ -58,7 +58,7 @@ pub enum Precision {
     /// Tangents as in `Fast`, and all else as in `Full`
     #[cfg_attr(feature = "cli", value(skip))]
     FastTangents,
-    /// As good as f32 operands
+    /// Nearly as good as f32 operands
     Full,
 }
 

@@ -89,6 +89,11 @@ impl<'a, B: Backend> Chain<'a, B> {
         self.backend.tile(self.fast.egnn.work(Mode::Tangents(least_basis(self.space).tangents(self.space))))
     }
 
+    /// The most points that a search takes at once. Padding does not go beyond it.
+    pub fn search_tile(&self, mode: Mode) -> usize {
+        1 << self.backend.tile(self.full.egnn.work(mode)).ilog2()
+    }
+
     fn run<'t>(
         &'t self,
         tape: &mut Tape<'t, B>,
@@ -117,7 +122,9 @@ impl<'a, B: Backend> Chain<'a, B> {
 
     /// Takes `step` from `y`, and adds the log of its Jacobian determinant to `log_dets`.
     pub fn advance(&self, step: &Step<B>, y: &Value<B>, basis: Basis, log_dets: &mut B::Sums) -> Value<B> {
-        let Linearised { value, images, .. } = self.linearise(&step.forward, self.precision, y, basis);
+        // All tangents are taken only where fewer gave no determinant, which rounding may have caused too.
+        let precision = if basis == least_basis(self.space) { self.precision } else { Precision::Full };
+        let Linearised { value, images, .. } = self.linearise(&step.forward, precision, y, basis);
         self.backend.add_log_det(
             log_dets,
             LinearisedMap { space: self.space, basis, from: y, to: &value, tangents: &images },

@@ -7,7 +7,7 @@
 
 use super::chain::{Chain, Map, Point};
 use crate::Result;
-use crate::backend::{Backend, Basis, Precision};
+use crate::backend::{Backend, Basis, Mode, Precision};
 use nalgebra::DMatrix;
 
 /// Two points before a step count as the same within this many widths.
@@ -113,13 +113,14 @@ impl<'a, B: Backend> Inverse<'a, B> {
         open: &[&mut Search],
         point: fn(&Search) -> &Point,
     ) -> Result<Vec<Point>> {
-        if open.is_empty() {
-            return Ok(Vec::new());
-        }
+        let (chain, mut images) = (self.chain, Vec::with_capacity(open.len()));
         self.evaluations += open.len() as u64;
-        let points = self.chain.upload(open.iter().map(|search| point(search)));
-        let map = self.chain.select(map, open.iter().map(|search| search.step));
-        self.chain.download(&self.chain.apply(&map, &points), open.len())
+        for open in open.chunks(chain.search_tile(Mode::Forward)) {
+            let points = chain.upload(open.iter().map(|search| point(search)));
+            let map = chain.select(map, open.iter().map(|search| search.step));
+            images.extend(chain.download(&chain.apply(&map, &points), open.len())?);
+        }
+        Ok(images)
     }
 
     /// Splits the searches into those that their trials improved and the others, dropping any that are done.
@@ -170,16 +171,16 @@ impl<'a, B: Backend> Inverse<'a, B> {
 
     /// Returns the searches whose Jacobians are not singular.
     fn propose_newton_steps<'s>(&mut self, open: Vec<&'s mut Search>) -> Result<Vec<&'s mut Search>> {
-        if open.is_empty() {
-            return Ok(open);
-        }
         self.evaluations += open.len() as u64;
-        let (chain, space) = (self.chain, self.chain.space);
-        let guesses = chain.upload(open.iter().map(|search| &search.guess));
-        let map = chain.select(&chain.table.forward, open.iter().map(|search| search.step));
-        let linearised = chain.linearise(&map, Precision::Full, &guesses, Basis::Centred);
-        let download = |tensor| chain.download(tensor, open.len());
-        let tangents = download(&linearised.basis)?.into_iter().zip(download(&linearised.images)?);
+        let (chain, space, mut tangents) = (self.chain, self.chain.space, Vec::with_capacity(open.len()));
+        // A tangent in full precision takes the room of two.
+        for open in open.chunks(chain.search_tile(Mode::Tangents(2 * space.freedoms()))) {
+            let guesses = chain.upload(open.iter().map(|search| &search.guess));
+            let map = chain.select(&chain.table.forward, open.iter().map(|search| search.step));
+            let linearised = chain.linearise(&map, Precision::Full, &guesses, Basis::Centred);
+            let download = |tensor| chain.download(tensor, open.len());
+            tangents.extend(download(&linearised.basis)?.into_iter().zip(download(&linearised.images)?));
+        }
         let matrix =
             |values: Point| DMatrix::from_row_slice(space.coordinates(), space.freedoms(), values.as_slice());
         let propose = |(search, (basis, images)): (&'s mut Search, _)| {

@@ -10,7 +10,7 @@ use crate::model::{Model, Route};
 const LOG_WEIGHT_LIMIT: f64 = 0.01;
 const LOG_Z_LIMIT: f64 = 1e-3;
 const TILE_SHARE: usize = 32;
-const FEWEST_SAMPLES: usize = 32;
+const FEWEST_SAMPLES: usize = 256;
 
 /// The differences between two sets of samples from the same noise.
 #[derive(Clone, Copy, Debug)]

@@ -70,9 +70,9 @@ T* dynamic_shared() {
     return static_cast<T*>(emulator::dynamic_shared());
 }
 
-// A GPU's is less exact.
+// With no more than the 11 bits that PTX promises.
 inline float rough_tanh(float value) {
-    return 1 - 2 / (1 + expf(2 * value));
+    return _cvtsh_ss(_cvtss_sh(1 - 2 / (1 + expf(2 * value)), 0));
 }
 
 inline float exp2(float value) {

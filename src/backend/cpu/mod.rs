@@ -147,8 +147,9 @@ impl Backend for Cpu {
     }
 
     fn combine(&self, rows: usize, terms: &[(Scale<Self>, &Tensor<Self>)]) -> Tensor<Self> {
-        if rows == 1 && terms[0].1.cols > PARALLEL_RUN {
-            return rows::combine_long_row(self.level, terms);
+        let is_plain_sum = terms.iter().all(|(scale, _)| matches!(scale, Scale::Constant(1.0)));
+        if rows == 1 && terms[0].1.cols > PARALLEL_RUN && terms.len() > 1 && is_plain_sum {
+            return rows::sum_long_rows(self.level, terms);
         }
         dispatch!(self.level, _ => rows::combine(rows, terms))
     }

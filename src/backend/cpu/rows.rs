@@ -34,15 +34,15 @@ pub fn combine(rows: usize, terms: &[(Scale<Cpu>, &Tensor<Cpu>)]) -> Tensor<Cpu>
     out
 }
 
-/// The same for one row of gradients, on all threads.
-pub fn combine_long_row(level: Level, terms: &[(Scale<Cpu>, &Tensor<Cpu>)]) -> Tensor<Cpu> {
+/// The plain sum of tensors of one row, such as the shards' gradients, on all threads.
+pub fn sum_long_rows(level: Level, terms: &[(Scale<Cpu>, &Tensor<Cpu>)]) -> Tensor<Cpu> {
     let mut out = dirty(1, terms[0].1.cols);
     assert!(terms.iter().all(|(_, tensor)| tensor.buffer.len() == out.cols));
     out.buffer.par_chunks_mut(PARALLEL_RUN).enumerate().for_each(|(run, out)| {
         out.fill(0.0);
-        for (scale, tensor) in terms {
-            let (factor, values) = (scale.of_row(0), &tensor.buffer[run * PARALLEL_RUN..]);
-            dispatch!(level, _ => out.iter_mut().zip(values).for_each(|(out, x)| *out += factor * x));
+        for (_, tensor) in terms {
+            let values = &tensor.buffer[run * PARALLEL_RUN..];
+            dispatch!(level, _ => out.iter_mut().zip(values).for_each(|(out, x)| *out += x));
         }
     });
     out

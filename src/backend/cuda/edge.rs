@@ -113,8 +113,17 @@ impl Sizes {
     }
 }
 
-/// Checks the shapes of `pass`. Returns what a plan for `kernel` depends on, and the launch that a plan gives.
-fn prepare(cuda: &Cuda, pass: &EdgePass<Cuda>, kernel: Kernel) -> (Shape, impl Fn(Plan) -> (Grid, Pass)) {
+fn shape(pass: &EdgePass<Cuda>, kernel: Kernel) -> Shape {
+    let full = match pass.weights.precision {
+        Precision::FastTangents => kernel != Kernel::Tangents,
+        precision => precision == Precision::Full,
+    };
+    let (width, attention) = (pass.blocks.width(), pass.blocks.attention());
+    Shape { kernel, full, space: pass.graph.space, width, messages: pass.messages, attention }
+}
+
+/// Checks the shapes of `pass`, and returns the launch that a plan gives.
+fn prepare(cuda: &Cuda, pass: &EdgePass<Cuda>, shape: Shape) -> impl Fn(Plan) -> (Grid, Pass) {
     let Sizes { samples, coordinates, nodes, width } = Sizes::of(pass);
     let EdgeBlocks { features, classes, hidden, bias, heads } = pass.blocks;
     let (space, attention) = (pass.graph.space, pass.blocks.attention());
@@ -132,11 +141,6 @@ fn prepare(cuda: &Cuda, pass: &EdgePass<Cuda>, kernel: Kernel) -> (Shape, impl F
         (hidden, Kind::Left),
     ];
     let matrices = matrices.map(|(block, kind)| pass.weights.matrix(block, kind));
-    let full = match pass.weights.precision {
-        Precision::FastTangents => kernel != Kernel::Tangents,
-        precision => precision == Precision::Full,
-    };
-    let shape = Shape { kernel, full, space, width, messages: pass.messages, attention };
     let (clock, clock_stride) = pass.clock.broadcast(samples, 3);
     let arguments = Pass {
         edge_classes: pass.graph.edge_classes.address(),
@@ -160,29 +164,28 @@ fn prepare(cuda: &Cuda, pass: &EdgePass<Cuda>, kernel: Kernel) -> (Shape, impl F
         resident: 0,
         warp_bytes: int(shape.warp_bytes()),
     };
-    let planned = move |plan: Plan| {
+    move |plan: Plan| {
         let (grid, resident) = plan.grid(cuda.limits(), shape, samples);
         (grid, Pass { resident: int(resident), ..arguments })
-    };
-    (shape, planned)
+    }
 }
 
 /// Launches a kernel that may run any number of times, with the plan that the device's tiling chooses.
 ///
 /// # Safety
 ///
-/// `arguments` adds to a pass the other addresses that `kernel` takes.
+/// `arguments` adds to a pass the other addresses that the kernel takes.
 unsafe fn launch<T: Arguments>(
     cuda: &Cuda,
     pass: &EdgePass<Cuda>,
-    kernel: Kernel,
-    arguments: impl Fn(Shape, Pass) -> T,
+    shape: Shape,
+    arguments: impl Fn(Pass) -> T,
 ) {
-    let (shape, planned) = prepare(cuda, pass, kernel);
+    let planned = prepare(cuda, pass, shape);
     let launch = |plan| {
         let (grid, pass) = planned(plan);
         // SAFETY: `prepare` checked the inputs and planned the grid.
-        unsafe { cuda.queue.launch(shape.name(), grid, arguments(shape, pass)) };
+        unsafe { cuda.queue.launch(shape.name(), grid, arguments(pass)) };
     };
     launch(tiling::choose(cuda, shape, pass.frames.rows, launch));
 }
@@ -191,19 +194,20 @@ pub fn forward(cuda: &Cuda, pass: &EdgePass<Cuda>) -> EdgeOutput<Cuda> {
     let Sizes { samples, coordinates, nodes, width } = Sizes::of(pass);
     let (update, messages) =
         (cuda.dirty(samples, coordinates), pass.messages.then(|| cuda.dirty(nodes, width)));
-    let arguments = |_, pass| Forward {
+    let arguments = |pass| Forward {
         pass,
         update: update.buffer.address(),
         messages: or_null(messages.as_ref(), nodes, width),
     };
     // SAFETY: both outputs have a row for each node.
-    unsafe { launch(cuda, pass, Kernel::Forward, arguments) };
+    unsafe { launch(cuda, pass, shape(pass, Kernel::Forward), arguments) };
     EdgeOutput { update, messages }
 }
 
 pub fn tangents(cuda: &Cuda, pass: &EdgePass<Cuda>, given: EdgeTangents<Cuda>) -> EdgeOutput<Cuda> {
     let Sizes { samples, coordinates, nodes, width } = Sizes::of(pass);
-    let (count, compact) = (given.frames.cols / coordinates, pass.weights.precision != Precision::Full);
+    let shape = shape(pass, Kernel::Tangents);
+    let (count, compact) = (given.frames.cols / coordinates, !shape.full);
     let update = cuda.dirty(samples, coordinates * count);
     let messages = pass.messages.then(|| cuda.dirty_rows(nodes * count, width, compact));
     // Absent projections tell the kernel that this is the first layer.
@@ -218,29 +222,26 @@ pub fn tangents(cuda: &Cuda, pass: &EdgePass<Cuda>, given: EdgeTangents<Cuda>) -
     let rows = |tensor: Option<_>, cols| {
         tensor.map(|tensor| Rows::of(tensor, nodes * count, cols)).unwrap_or_default()
     };
-    let arguments = |shape: Shape, pass| {
-        let attention_bytes =
-            usize::from(shape.attention && shape.messages) * 2 * shape.name().sheet_bytes(width);
-        // Nothing takes them from the pool before this launch is in the queue.
-        let attention_sheets =
-            cuda.queue.dirty::<u8>(cuda.limits().multiprocessors * shape.most_warps() * attention_bytes);
-        let [tile_nodes, tile_senders] = shape.tangent_tile().map(int);
-        Tangents {
-            pass,
-            frames: given.frames.shaped(samples, coordinates * count),
-            update: or_null(given.update, samples, coordinates * count),
-            projections: rows(converted.as_ref().or(given.projections), 2 * width),
-            new_update: update.buffer.address(),
-            messages: rows(messages.as_ref(), width),
-            count: int(count),
-            tile_nodes,
-            tile_senders,
-            attention_sheets: attention_sheets.address(),
-            attention_bytes: int(attention_bytes),
-        }
+    let attention_bytes =
+        usize::from(shape.attention && shape.messages) * 2 * shape.name().sheet_bytes(width);
+    let attention_sheets =
+        cuda.queue.dirty::<u8>(cuda.limits().multiprocessors * shape.most_warps() * attention_bytes);
+    let [tile_nodes, tile_senders] = shape.tangent_tile().map(int);
+    let arguments = |pass| Tangents {
+        pass,
+        frames: given.frames.shaped(samples, coordinates * count),
+        update: or_null(given.update, samples, coordinates * count),
+        projections: rows(converted.as_ref().or(given.projections), 2 * width),
+        new_update: update.buffer.address(),
+        messages: rows(messages.as_ref(), width),
+        attention_sheets: attention_sheets.address(),
+        count: int(count),
+        tile_nodes,
+        tile_senders,
+        attention_bytes: int(attention_bytes),
     };
     // SAFETY: all tangents have `count` times the size of what they belong to, in the form that the kernel takes.
-    unsafe { launch(cuda, pass, Kernel::Tangents, arguments) };
+    unsafe { launch(cuda, pass, shape, arguments) };
     EdgeOutput { update, messages }
 }
 
@@ -257,9 +258,9 @@ pub fn backward(
         projections: cuda.dirty(nodes, 2 * width),
     };
     let weights = pass.blocks.features.offset..pass.blocks.heads.range().end;
-    let (shape, planned) = prepare(cuda, pass, Kernel::Backward);
+    let shape = shape(pass, Kernel::Backward);
     // The plan orders the sums of the weights' gradients, so it may not depend on timings.
-    let (grid, pass) = planned(Plan::new(cuda.limits(), shape));
+    let (grid, pass) = prepare(cuda, pass, shape)(Plan::new(cuda.limits(), shape));
     let partials = parameters.is_some().then(|| Partials::new(cuda, grid.blocks, [weights, 0..0]));
     let arguments = Backward {
         pass,
