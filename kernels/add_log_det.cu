@@ -22,6 +22,10 @@ struct AddLogDet {
 DEVICE double log_gram_determinant(const float* frame, Symmetries symmetries, double collinear) {
     const int atoms = symmetries.atoms, dim = symmetries.dim;
     double x = 0, y = 0, z = 0;
+    if (atoms == 1) {
+        for (int axis = 0; axis < dim; ++axis) x += frame[axis];
+        return isfinite(x) ? 0.0 : NAN;
+    }
     for (const float* atom = frame; atom < frame + atoms * dim; atom += dim) {
         x += atom[0];
         y += atom[1];

@@ -1,4 +1,5 @@
-// Standard normal frames with their mean position removed. `Noise` in src/backend/operands.rs has the bits.
+// Standard normal frames, centred unless they are single points. `Noise` in src/backend/operands.rs has the
+// bits.
 //
 // Shapes: rows × atoms × dim.
 // Threads: one for each frame, since its stream is sequential. The transform is in f64, which holds all 32
@@ -52,6 +53,7 @@ KERNEL(THREADS, 1) normal(const Normal normal) {
         frame[index] = float(radius * cosine);
         if (index + 1 < coordinates) frame[index + 1] = float(radius * sine);
     }
+    if (normal.atoms == 1) return;
     for (int axis = 0; axis < normal.dim; ++axis) {
         subtract_mean(frame + axis, frame + axis, normal.atoms, normal.dim);
     }

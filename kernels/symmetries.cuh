@@ -7,7 +7,7 @@
 constexpr int MAX_SYMMETRIES = 6;
 
 struct Symmetries {
-    // `count` is the number of columns of G.
+    // `count` is the number of columns of G, which is zero for a single point.
     int atoms, dim, count;
 
     DEVICE int coordinates() const { return atoms * dim; }

@@ -5,14 +5,13 @@
 //! ```
 //! use boltzjump::backend::cpu::Cpu;
 //! use boltzjump::job::{Job, Sampling, open_model};
-//! use boltzjump::sample::Method;
 //!
 //! let model = open_model("water-1".as_ref())?;
 //! let job = Job { backend: &Cpu::default(), progress: &() };
-//! let sampling = Sampling { method: Method::Jacobian, steps: None, precision: None, samples: 1000, seed: 0 };
+//! let sampling = Sampling { samples: 1000, ..Sampling::default() };
 //! let folder = tempfile::tempdir()?;
 //! let summary = job.sample(&model, sampling, folder.path())?;
-//! assert!((summary.log_z.value + 19.587).abs() < 0.02);
+//! assert!((summary.estimates.log_z.value + 19.587).abs() < 0.02);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 

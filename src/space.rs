@@ -1,8 +1,9 @@
-//! The space in which frames live: positions whose unweighted mean is zero.
+//! The space in which frames live: positions whose unweighted mean is zero, or one free point.
 
 use serde::{Deserialize, Serialize};
 
-/// `atoms` points in `dim` (2 or 3) dimensions. A frame is stored atom by atom.
+/// Two or more `atoms` in `dim` (2 or 3) dimensions, stored atom by atom, or a single point in any number of
+/// dimensions. A single point has no symmetries, and is never centred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Space {
     pub atoms: usize,
@@ -10,6 +11,19 @@ pub struct Space {
 }
 
 impl Space {
+    pub fn point(dim: usize) -> Self {
+        Self { atoms: 1, dim }
+    }
+
+    pub fn is_point(self) -> bool {
+        self.atoms == 1
+    }
+
+    /// That of an array of so many frames.
+    pub fn shape(self, frames: usize) -> Vec<usize> {
+        if self.is_point() { vec![frames, self.dim] } else { vec![frames, self.atoms, self.dim] }
+    }
+
     /// Numbers stored per frame.
     pub fn coordinates(self) -> usize {
         self.atoms * self.dim
@@ -17,7 +31,7 @@ impl Space {
 
     /// Dimension of the centred subspace, on which all densities are defined.
     pub fn freedoms(self) -> usize {
-        (self.atoms - 1) * self.dim
+        if self.is_point() { self.dim } else { (self.atoms - 1) * self.dim }
     }
 
     /// Independent rotations of a frame that is not collinear.
@@ -32,7 +46,7 @@ impl Space {
 
     /// Subtracts each frame's mean position.
     pub fn centre(self, frames: &mut [f64]) {
-        for frame in frames.chunks_exact_mut(self.coordinates()) {
+        for frame in frames.chunks_exact_mut(self.coordinates()).filter(|_| !self.is_point()) {
             for axis in 0..self.dim {
                 let sum: f64 = frame[axis..].iter().step_by(self.dim).sum();
                 let mean = sum / self.atoms as f64;

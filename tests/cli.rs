@@ -158,7 +158,7 @@ fn mcmc_writes_frames_that_train_takes() {
     scratch.run("train recipe.toml --from water-1 --device cpu --out other").fails(&["200 K", "300 K"]);
     scratch
         .run("sample run/model.safetensors --method bridge --device cpu --out other")
-        .fails(&["bctm network", "lacks"]);
+        .fails(&["denoiser cannot", "bcm or bctm"]);
 }
 
 #[test]
@@ -280,7 +280,7 @@ fn impossible_requests_are_refused() {
         ("sample water-1 --samples 1e14", "samples"),
         ("sample water-1 --steps 0", "steps"),
         ("sample water-1 --method ddpm --steps 1000000", "steps"),
-        ("tune water-1 --method ddpm --out new", "nothing to tune"),
+        ("tune water-1 --method ddpm --search grid --out new", "--method bridge"),
         ("fit water-1 --minutes 0", "minutes"),
         ("fit water-99", "water-99"),
     ] {

@@ -8,10 +8,9 @@ use boltzjump::backend::cuda::Cuda;
 use boltzjump::backend::{Backend, Basis, LinearisedMap, Noise, Precision};
 use boltzjump::job::{Job, Sampling, mcmc, open_model};
 use boltzjump::model::flow::{Jump, Solver};
-use boltzjump::model::{Model, Role, Route};
+use boltzjump::model::{DdpmVariances, Model, Role, Route};
 use boltzjump::nets::Network;
-use boltzjump::sample::{Jacobian, Method, Rounding, Sampler, Test, ddpm};
-use boltzjump::target::Target;
+use boltzjump::sample::{Jacobian, Rounding, Sampler, Test, ddpm, log_densities};
 use boltzjump::train::{Data, Denoising, Trainer};
 use emulator::{Build, Emulator, Switch, tools};
 use nalgebra::{DMatrix, DVector};
@@ -49,7 +48,8 @@ fn a_batch_of_samples_is_one_graph_launch() {
         let model = shipped("water-1");
         let route = Route { network: Role::Denoiser, angles: model.scaling.clock(4.0).grid(16) };
         let jacobian = Jacobian::new(cuda, &model, &route, Test::Shortcut).unwrap();
-        let noisy = ddpm(cuda, &model, 5, Precision::Fast).unwrap();
+        let noisy =
+            ddpm(cuda, &model, &DdpmVariances::untuned(Role::Denoiser, 5).unwrap(), Precision::Fast).unwrap();
         // Only the kernels that draw noise take new arguments. All downloads come after the launch.
         for (sampler, draws, downloads) in [(&jacobian as &dyn Sampler<Cuda>, 1, 19), (&noisy, 6, 2)] {
             let propose = |first| sampler.propose(1, first..first + 2).unwrap();
@@ -74,12 +74,12 @@ fn a_batch_of_samples_is_one_graph_launch() {
 fn a_training_step_is_one_copy_and_one_graph_launch() {
     traced(|cuda| {
         let model = shipped("water-1");
-        let data = &Data::new(cuda, &model, &mcmc(&model.system, 100, 1, &()).unwrap().frames).unwrap();
+        let data = &Data::new(cuda, &model, &mcmc(&model.system, 100, 1, &()).unwrap().frames, true).unwrap();
         let (optimiser, objective) = (Default::default(), &Denoising { weight: 1.0 });
         let train = |steps| {
             let trainer = Trainer { backend: cuda, data, objective, optimiser, steps, batch: 4, seed: 1 };
             let start = model.networks[&Role::Denoiser].widened();
-            calls(|| trainer.run(model.egnn(Role::Denoiser).unwrap(), &start, |_| Ok(())).unwrap())
+            calls(|| trainer.run(model.design(Role::Denoiser).unwrap(), &start, |_| Ok(())).unwrap())
         };
         let [_, _, short, mut further] = [4, 4, 4, 6].map(train);
         further.retain(|name, count| {
@@ -101,8 +101,7 @@ fn a_model_that_rounding_would_harm_gets_full_precision() {
         // One jump all the way has a nearly singular Jacobian, whose determinant feels every digit.
         *route = Route { network: Role::Bctm, angles: vec![route.angles[0], 0.0] };
         let (job, out) = (Job { backend: cuda, progress: &() }, tempfile::tempdir().unwrap());
-        let sampling =
-            Sampling { method: Method::Jacobian, steps: None, precision: None, samples: 2, seed: 0 };
+        let sampling = Sampling { samples: 2, ..Sampling::default() };
         assert_eq!(job.sample(&model, sampling, out.path()).unwrap().precision, Precision::Full);
     });
 }
@@ -127,7 +126,7 @@ impl Specification<'_> {
         let (mut y, mut sums) = (Value::from(tensor(start.len(), start.data.as_vec().clone())), vec![0.0]);
         for &[from, to] in angles.array_windows() {
             let (jump, solver) = (
-                Jump::new(&Reference, scaling, &[(from, to)]),
+                Jump::new(&Reference, self.route.network, scaling, &[(from, to)]),
                 Solver::new(&Reference, scaling, &[(from, to)]),
             );
             let (mut tape, field) = (Tape::new(&Reference), self.network.frozen());
@@ -184,11 +183,8 @@ fn check_rounding(name: &str, count: usize) {
         let network = model.network(&Reference, route.network, Precision::Full).unwrap();
         let (exact, n) = (Specification { model, route, network }, space.coordinates());
         let noise = Reference.normal(Noise { seed: 1, draw: 0, first: 0 }, count, space).buffer;
-        let log_target = |x: &DVector<f64>| {
-            let mut energy = [0.0];
-            model.system.evaluate((x * model.scaling.length).as_slice(), &mut energy, None);
-            -energy[0] / model.system.thermal_energy()
-        };
+        let log_target =
+            |x: &DVector<f64>| log_densities(model, (x * model.scaling.length).as_slice()).unwrap()[0];
         let accepted = (0..count).into_par_iter().filter(|&k| drawn.log_factors[k].is_finite());
         let compare = |k: usize| {
             let z = DVector::from_column_slice(&noise[k * n..][..n]);

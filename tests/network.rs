@@ -1,4 +1,4 @@
-//! The EGNN on the tape: derivatives against finite differences in f64, and symmetries.
+//! The networks on the tape: derivatives against finite differences in f64, and symmetries.
 
 mod reference;
 
@@ -6,10 +6,10 @@ use approx::assert_relative_eq;
 use boltzjump::autograd::{Tape, Value};
 use boltzjump::backend::cpu::Cpu;
 use boltzjump::backend::*;
-use boltzjump::model::Scaling;
 use boltzjump::model::flow::Jump;
-use boltzjump::nets::{Architecture, Egnn, Network, Topology};
-use boltzjump::target::{System, Target};
+use boltzjump::model::{Role, Scaling};
+use boltzjump::nets::{Architecture, Design, Kind, Network, Topology};
+use boltzjump::target::System;
 use nalgebra::{DMatrix, Matrix3, Rotation3, Vector3};
 use rand::RngExt;
 use reference::{Reference, tensor};
@@ -23,24 +23,35 @@ fn random(len: usize, seed: u64, size: f64) -> Vec<f64> {
     (0..len).map(|_| f64::from(stream.random_range(-size..size) as f32)).collect()
 }
 
-fn egnn(system: &str, layers: usize, attention: bool) -> Egnn {
+fn egnn(system: &str, layers: usize, attention: bool) -> Design {
     let system = System::builtin(system).unwrap();
     let classes = system.classes();
     let lengths =
         (0..classes.edge_count).map(|c| Length { mean: 1.0 + 0.2 * c as f32, spread: 0.1 }).collect();
     let graph = Graph { space: system.space(), edge_classes: classes.edges, lengths };
-    Egnn::new(Architecture { width: 16, layers, attention }, &Topology { atom_classes: classes.atoms, graph })
-        .unwrap()
+    Design::egnn(
+        Architecture { kind: Kind::Egnn, width: 16, layers, attention },
+        &Topology { atom_classes: classes.atoms, graph },
+    )
+    .unwrap()
+}
+
+fn mlp(system: &str) -> Design {
+    Design::mlp(
+        Architecture { width: 32, ..Architecture::of(Kind::Mlp) },
+        System::builtin(system).unwrap().space(),
+    )
+    .unwrap()
 }
 
 /// The starting weights, disturbed so that none is zero.
-fn parameters(egnn: &Egnn) -> Vec<f64> {
-    let start = egnn.initial_parameters(1);
+fn parameters(design: &Design) -> Vec<f64> {
+    let start = design.initial_parameters(1);
     start.iter().zip(random(start.len(), 2, 0.1)).map(|(&x, change)| f64::from(x) + change).collect()
 }
 
-fn frames(egnn: &Egnn) -> Vec<f64> {
-    let space = egnn.topology.graph.space;
+fn frames(design: &Design) -> Vec<f64> {
+    let space = design.space;
     let mut frames = random(TIMES.len() * space.coordinates(), 3, 1.5);
     space.centre(&mut frames);
     frames
@@ -73,11 +84,15 @@ fn assert_close(found: &[f64], expected: &[f64], tolerance: f64) {
 }
 
 /// A jump with the weights `first` and then one with the weights `second`, wholly in f64.
-fn two_jumps(egnn: &Egnn, [first, second]: [&[f64]; 2], y: &[f64]) -> Vec<f64> {
-    let jump = Jump::new(&Reference, SCALING, &TIMES);
+fn two_jumps(design: &Design, [first, second]: [&[f64]; 2], y: &[f64]) -> Vec<f64> {
+    let jump = Jump::new(&Reference, Role::Bctm, SCALING, &TIMES);
     let apply = |y: Value<Reference>, weights: &[f64]| {
-        let network =
-            Network::new(&Reference, egnn.clone(), &tensor(weights.len(), weights.to_vec()), Precision::Full);
+        let network = Network::new(
+            &Reference,
+            design.clone(),
+            &tensor(weights.len(), weights.to_vec()),
+            Precision::Full,
+        );
         jump.apply(&mut Tape::new(&Reference), &network.frozen(), &y)
     };
     [first, second].into_iter().fold(tensor(y.len() / TIMES.len(), y.to_vec()).into(), apply).buffer.clone()
@@ -85,12 +100,11 @@ fn two_jumps(egnn: &Egnn, [first, second]: [&[f64]; 2], y: &[f64]) -> Vec<f64> {
 
 #[test]
 fn gradients_pass_through_frozen_weights_and_match_finite_differences() {
-    for (layers, attention) in [(1, false), (3, true)] {
-        let egnn = egnn("water-2", layers, attention);
-        let (weights, y, cpu) = (parameters(&egnn), frames(&egnn), Cpu::default());
+    for design in [egnn("water-2", 1, false), egnn("water-2", 3, true), mlp("water-2"), mlp("gmm-2-3d")] {
+        let (weights, y, cpu) = (parameters(&design), frames(&design), Cpu::default());
         let upstream = random(y.len(), 4, 1.0);
-        let network = Network::new(&cpu, egnn.clone(), &upload(&cpu, 1, &weights), Precision::Full);
-        let (jump, mut tape) = (Jump::new(&cpu, SCALING, &TIMES), Tape::new(&cpu));
+        let network = Network::new(&cpu, design.clone(), &upload(&cpu, 1, &weights), Precision::Full);
+        let (jump, mut tape) = (Jump::new(&cpu, Role::Bctm, SCALING, &TIMES), Tape::new(&cpu));
         let input = tape.track(&upload(&cpu, 2, &y).into());
         let middle = jump.apply(&mut tape, &network.trainable(), &input);
         let output = jump.apply(&mut tape, &network.frozen(), &middle);
@@ -102,10 +116,10 @@ fn gradients_pass_through_frozen_weights_and_match_finite_differences() {
         let slope = |at: &dyn Fn(f64) -> Vec<f64>| {
             (dot(&at(STEP), &upstream) - dot(&at(-STEP), &upstream)) / (2.0 * STEP)
         };
-        for (name, block) in egnn.named_blocks() {
+        for (name, block) in design.named_blocks() {
             let mut direction = vec![0.0; weights.len()];
             direction[block.range()].copy_from_slice(&random(block.range().len(), 5, 1.0));
-            let expected = slope(&|h| two_jumps(&egnn, [&moved(&weights, h, &direction), &weights], &y));
+            let expected = slope(&|h| two_jumps(&design, [&moved(&weights, h, &direction), &weights], &y));
             let (found, size) = (
                 dot(&by_weights, &direction),
                 dot(&by_weights[block.range()], &by_weights[block.range()]).sqrt(),
@@ -116,17 +130,17 @@ fn gradients_pass_through_frozen_weights_and_match_finite_differences() {
             );
         }
         let direction = random(y.len(), 6, 1.0);
-        let expected = slope(&|h| two_jumps(&egnn, [&weights, &weights], &moved(&y, h, &direction)));
+        let expected = slope(&|h| two_jumps(&design, [&weights, &weights], &moved(&y, h, &direction)));
         assert_relative_eq!(dot(&by_frames, &direction), expected, max_relative = 1e-3);
     }
 }
 
 #[test]
 fn a_detached_value_stops_the_gradient() {
-    let (egnn, cpu) = (egnn("water-1", 2, false), Cpu::default());
-    let (weights, y) = (parameters(&egnn), frames(&egnn));
-    let network = Network::new(&cpu, egnn, &upload(&cpu, 1, &weights), Precision::Full);
-    let (jump, mut tape) = (Jump::new(&cpu, SCALING, &TIMES), Tape::new(&cpu));
+    let (design, cpu) = (egnn("water-1", 2, false), Cpu::default());
+    let (weights, y) = (parameters(&design), frames(&design));
+    let network = Network::new(&cpu, design, &upload(&cpu, 1, &weights), Precision::Full);
+    let (jump, mut tape) = (Jump::new(&cpu, Role::Bctm, SCALING, &TIMES), Tape::new(&cpu));
     let middle = jump.apply(&mut tape, &network.trainable(), &upload(&cpu, 2, &y).into());
     let output = tape.combine([(Scale::Constant(2.0), &middle.detached())]);
     let mut gradient = cpu.zeros(1, weights.len());
@@ -137,12 +151,13 @@ fn a_detached_value_stops_the_gradient() {
 #[test]
 fn tangents_match_finite_differences() {
     const COUNT: usize = 3;
-    for (layers, attention) in [(1, false), (2, true), (4, false)] {
-        let egnn = egnn("water-2", layers, attention);
-        let (weights, y, cpu) = (parameters(&egnn), frames(&egnn), Cpu::default());
+    let egnns =
+        [(1, false), (2, true), (4, false)].map(|(layers, attention)| egnn("water-2", layers, attention));
+    for design in egnns.into_iter().chain([mlp("water-2"), mlp("gmm-2-3d")]) {
+        let (weights, y, cpu) = (parameters(&design), frames(&design), Cpu::default());
         let directions = random(y.len() * COUNT, 7, 1.0);
-        let network = Network::new(&cpu, egnn.clone(), &upload(&cpu, 1, &weights), Precision::Full);
-        let (jump, mut tape) = (Jump::new(&cpu, SCALING, &TIMES), Tape::new(&cpu));
+        let network = Network::new(&cpu, design.clone(), &upload(&cpu, 1, &weights), Precision::Full);
+        let (jump, mut tape) = (Jump::new(&cpu, Role::Bctm, SCALING, &TIMES), Tape::new(&cpu));
         let input = tape.track(&upload(&cpu, 2, &y).into());
         let middle = jump.apply(&mut tape, &network.frozen(), &input);
         let output = jump.apply(&mut tape, &network.frozen(), &middle);
@@ -150,7 +165,7 @@ fn tangents_match_finite_differences() {
         for t in 0..COUNT {
             let column = |matrix: &[f64]| matrix[t..].iter().step_by(COUNT).copied().collect::<Vec<_>>();
             let [ahead, behind] = [STEP, -STEP]
-                .map(|h| two_jumps(&egnn, [&weights, &weights], &moved(&y, h, &column(&directions))));
+                .map(|h| two_jumps(&design, [&weights, &weights], &moved(&y, h, &column(&directions))));
             let expected: Vec<f64> = ahead.iter().zip(behind).map(|(a, b)| (a - b) / (2.0 * STEP)).collect();
             assert_close(&column(&found), &expected, 1e-3);
         }
@@ -159,12 +174,11 @@ fn tangents_match_finite_differences() {
 
 #[test]
 fn both_bases_give_the_determinant_of_the_full_jacobian() {
-    let egnn = egnn("water-2", 3, false);
-    let (weights, y, cpu, space) =
-        (parameters(&egnn), frames(&egnn), Cpu::default(), egnn.topology.graph.space);
+    let design = egnn("water-2", 3, false);
+    let (weights, y, cpu, space) = (parameters(&design), frames(&design), Cpu::default(), design.space);
     let n = space.coordinates();
-    let network = Network::new(&cpu, egnn, &upload(&cpu, 1, &weights), Precision::Full);
-    let (jump, mut tape) = (Jump::new(&cpu, SCALING, &[(0.5, 0.45)]), Tape::new(&cpu));
+    let network = Network::new(&cpu, design, &upload(&cpu, 1, &weights), Precision::Full);
+    let (jump, mut tape) = (Jump::new(&cpu, Role::Bctm, SCALING, &[(0.5, 0.45)]), Tape::new(&cpu));
     let from = tape.track(&upload(&cpu, 1, &y[..n]).into());
     let to = jump.apply(&mut tape, &network.frozen(), &from);
     let identity = upload(&cpu, 1, DMatrix::<f64>::identity(n, n).as_slice());
@@ -181,17 +195,17 @@ fn both_bases_give_the_determinant_of_the_full_jacobian() {
     }
 }
 
-fn field(egnn: &Egnn, y: &[f64]) -> Vec<f64> {
+fn field(design: &Design, y: &[f64]) -> Vec<f64> {
     let cpu = Cpu::default();
-    let network = Network::new(&cpu, egnn.clone(), &upload(&cpu, 1, &parameters(egnn)), Precision::Full);
+    let network = Network::new(&cpu, design.clone(), &upload(&cpu, 1, &parameters(design)), Precision::Full);
     let times = SCALING.conditioning(&cpu, &TIMES);
     download(&cpu, &network.frozen().at(&mut Tape::new(&cpu), &upload(&cpu, 2, y).into(), &times))
 }
 
 #[test]
 fn the_field_turns_and_reflects_with_the_frame_and_ignores_translations() {
-    let egnn = egnn("water-3", 3, true);
-    let y = frames(&egnn);
+    let design = egnn("water-3", 3, true);
+    let y = frames(&design);
     let rotation = Rotation3::from_euler_angles(0.3, -1.1, 2.0).into_inner();
     for matrix in [rotation, Matrix3::from_diagonal(&Vector3::new(1.0, -1.0, 1.0)) * rotation] {
         let mapped = |x: &[f64], shift: Vector3<f64>| -> Vec<f64> {
@@ -200,8 +214,8 @@ fn the_field_turns_and_reflects_with_the_frame_and_ignores_translations() {
                 .collect()
         };
         assert_close(
-            &field(&egnn, &mapped(&y, Vector3::new(0.5, -2.0, 1.0))),
-            &mapped(&field(&egnn, &y), Vector3::zeros()),
+            &field(&design, &mapped(&y, Vector3::new(0.5, -2.0, 1.0))),
+            &mapped(&field(&design, &y), Vector3::zeros()),
             2e-4,
         );
     }
@@ -209,8 +223,8 @@ fn the_field_turns_and_reflects_with_the_frame_and_ignores_translations() {
 
 #[test]
 fn the_field_has_the_systems_permutations_and_no_others() {
-    let egnn = egnn("water-3", 3, false);
-    let y = frames(&egnn);
+    let design = egnn("water-3", 3, false);
+    let y = frames(&design);
     let error = |order: [usize; 9]| {
         let permuted = |x: &[f64]| -> Vec<f64> {
             x.chunks(27)
@@ -218,7 +232,7 @@ fn the_field_has_the_systems_permutations_and_no_others() {
                 .copied()
                 .collect()
         };
-        let difference = moved(&field(&egnn, &permuted(&y)), -1.0, &permuted(&field(&egnn, &y)));
+        let difference = moved(&field(&design, &permuted(&y)), -1.0, &permuted(&field(&design, &y)));
         dot(&difference, &difference).sqrt()
     };
     assert!(error([0, 2, 1, 3, 4, 5, 6, 7, 8]) < 1e-4, "the hydrogens of one molecule");
@@ -228,10 +242,10 @@ fn the_field_has_the_systems_permutations_and_no_others() {
 
 #[test]
 fn coincident_atoms_have_finite_gradients() {
-    let (egnn, cpu) = (egnn("water-2", 2, false), Cpu::default());
-    let (weights, n) = (parameters(&egnn), egnn.topology.graph.space.coordinates());
-    let network = Network::new(&cpu, egnn, &upload(&cpu, 1, &weights), Precision::Full);
-    let (jump, mut tape) = (Jump::new(&cpu, SCALING, &TIMES), Tape::new(&cpu));
+    let (design, cpu) = (egnn("water-2", 2, false), Cpu::default());
+    let (weights, n) = (parameters(&design), design.space.coordinates());
+    let network = Network::new(&cpu, design, &upload(&cpu, 1, &weights), Precision::Full);
+    let (jump, mut tape) = (Jump::new(&cpu, Role::Bctm, SCALING, &TIMES), Tape::new(&cpu));
     let input = tape.track(&cpu.zeros(2, n).into());
     let output = jump.apply(&mut tape, &network.trainable(), &input);
     let mut by_weights = cpu.zeros(1, weights.len());

@@ -2,10 +2,9 @@
 
 use boltzjump::backend::{Precision, cpu::Cpu};
 use boltzjump::job::{mcmc, open_model};
-use boltzjump::model::{Model, Role, Route};
-use boltzjump::sample::{Jacobian, Sampler, Samples, Test, bridge, ddpm, unreachable};
+use boltzjump::model::{DdpmVariances, Model, Role, Route};
+use boltzjump::sample::{Jacobian, Sampler, Samples, Test, bridge, ddpm, log_likelihoods, out_of_reach};
 use boltzjump::stats::{Estimate, WeightedStats};
-use boltzjump::target::Target;
 
 const Z_BOUND: f64 = 4.0;
 const SEED: u64 = 7;
@@ -60,8 +59,8 @@ fn a_million_water_molecules_agree_with_quadrature() {
     assert_agrees(&samples, WATER_1, 0.9);
 
     // The same check notices a temperature that is 1% off.
-    for (log_weight, energy) in samples.log_weights.iter_mut().zip(&samples.energies) {
-        *log_weight -= 0.01 * energy / model.system.thermal_energy();
+    for (log_weight, [energy, ..]) in samples.log_weights.iter_mut().zip(&samples.observed) {
+        *log_weight -= 0.01 * energy / model.system.target().unwrap().thermal_energy();
     }
     let scores = z_scores(&samples.stats(), WATER_1);
     assert!(scores[0] < -Z_BOUND && scores[1] < -Z_BOUND, "z-scores {scores:?}");
@@ -85,7 +84,16 @@ fn denoiser_steps_agree_with_quadrature() {
 #[test]
 fn the_noisy_samplers_agree_with_quadrature() {
     let (cpu, model) = (Cpu::default(), shipped("water-1"));
-    assert_agrees(&draw(&ddpm(&cpu, &model, 400, Precision::Fast).unwrap(), &model, 10_000), WATER_1, 0.1);
+    assert_agrees(
+        &draw(
+            &ddpm(&cpu, &model, &DdpmVariances::untuned(Role::Denoiser, 400).unwrap(), Precision::Fast)
+                .unwrap(),
+            &model,
+            10_000,
+        ),
+        WATER_1,
+        0.1,
+    );
     assert_agrees(
         &draw(&bridge(&cpu, &model, &model.bridge[0], Precision::Fast).unwrap(), &model, 200_000),
         WATER_1,
@@ -99,7 +107,9 @@ fn a_map_that_folds_loses_the_probability_that_it_cannot_reach_and_no_more() {
     let model = shipped("water-1");
     let route = folding_route(&model);
     let frames = mcmc(&model.system, FRAMES, SEED, &()).unwrap().frames;
-    let missed = unreachable(&Cpu::default(), &model, &route, &frames, u64::MAX, &()).unwrap() as f64;
+    let missed =
+        out_of_reach(&log_likelihoods(&Cpu::default(), &model, &route, &frames, u64::MAX, &()).unwrap())
+            as f64;
     let covered = 1.0 - missed / FRAMES as f64;
     assert!(covered < 0.95, "this route covers {covered}, so it tests nothing");
 

@@ -4,7 +4,7 @@ use approx::assert_relative_eq;
 use boltzjump::Space;
 use boltzjump::stats::{Estimate, Mixing};
 use boltzjump::target::hmc::{self, Draws, Settings};
-use boltzjump::target::{System, Target};
+use boltzjump::target::{Molecules, System, Target};
 use nalgebra::{Rotation3, Vector3};
 use serde::Deserialize;
 use serde_json::json;
@@ -27,11 +27,18 @@ fn cases() -> Vec<Case> {
     serde_json::from_str(include_str!("data/openmm_water.json")).unwrap()
 }
 
-fn water(molecules: usize) -> System {
-    System::builtin(&format!("water-{molecules}")).unwrap()
+fn water(molecules: usize) -> Molecules {
+    Molecules::water(molecules).unwrap()
 }
 
-fn evaluate(system: &System, frame: &[f64]) -> (f64, Vec<f64>) {
+fn named(name: &str) -> Molecules {
+    let Ok(System::Molecules(molecules)) = System::builtin(name) else {
+        panic!("{name} is not of molecules")
+    };
+    molecules
+}
+
+fn evaluate(system: &Molecules, frame: &[f64]) -> (f64, Vec<f64>) {
     let (mut energy, mut forces) = ([0.0], vec![f64::NAN; frame.len()]);
     system.evaluate(frame, &mut energy, Some(&mut forces));
     (energy[0], forces)
@@ -52,7 +59,7 @@ fn z_score(found: Estimate, value: f64, stderr: f64) -> f64 {
 }
 
 /// A system whose results are altered, and which has only the required methods of a target.
-struct Altered<F>(System, F);
+struct Altered<F>(Molecules, F);
 
 impl<F: Fn(&mut [f64], &mut [f64]) + Sync> Target for Altered<F> {
     fn space(&self) -> Space {
@@ -74,11 +81,11 @@ fn energies_and_forces_match_openmm() {
     let cases = cases();
     assert!(cases.iter().filter(|case| case.wall_energy > 0.0).count() >= 3);
     for case in cases {
-        let system = System::builtin(&case.system).unwrap();
+        let system = named(&case.system);
         let (energy, forces) = evaluate(&system, &case.positions);
         assert_relative_eq!(energy, case.energy, epsilon = 1e-9, max_relative = 1e-12);
         assert_relative_eq!(forces[..], case.forces[..], epsilon = 1e-7, max_relative = 1e-11);
-        let (unwalled, _) = evaluate(&System { wall: None, ..system }, &case.positions);
+        let (unwalled, _) = evaluate(&Molecules { wall: None, ..system }, &case.positions);
         assert_relative_eq!(energy - unwalled, case.wall_energy, epsilon = 1e-9);
     }
 }
@@ -109,7 +116,7 @@ fn the_floor_caps_the_coulomb_term() {
     let floored = water(2);
     let mut terms = floored.force_field.terms().clone();
     terms.coulomb_floor = 0.0;
-    let bare = System { force_field: terms.try_into().unwrap(), ..water(2) };
+    let bare = Molecules { force_field: terms.try_into().unwrap(), ..water(2) };
     let gap =
         |distance| evaluate(&floored, &close_dimer(distance)).0 - evaluate(&bare, &close_dimer(distance)).0;
     let expected = 138.935_457_644_381_98 * 0.834 * 0.417 * (1.0 / 0.05 - 1.0 / 0.08);
@@ -127,7 +134,7 @@ fn the_floor_caps_the_coulomb_term() {
 fn symmetries_keep_the_energy() {
     let turn = Rotation3::from_euler_angles(0.3, -1.1, 2.0);
     for Case { system, positions, .. } in cases() {
-        let system = System::builtin(&system).unwrap();
+        let system = named(&system);
         let reflect_turn_and_shift = |atom: &[f64]| -> [f64; 3] {
             (turn * -Vector3::from_column_slice(atom) + Vector3::new(1.0, -2.0, 0.5)).into()
         };
@@ -181,16 +188,25 @@ fn builtin_names_and_temperatures_are_checked() {
     for name in ["water-0", "water-22", "water", "water-03", "water--1", "argon", ""] {
         assert!(System::builtin(name).unwrap_err().to_string().contains("water-1 to water-21"));
     }
-    assert_relative_eq!(water(1).with_temperature(300.0).unwrap().thermal_energy(), 2.494_338_785_445_972);
+    assert_relative_eq!(
+        System::Molecules(water(1)).with_temperature(300.0).unwrap().target().unwrap().thermal_energy(),
+        2.494_338_785_445_972
+    );
     for kelvin in [0.0, -5.0, f64::NAN, f64::INFINITY] {
-        assert!(water(1).with_temperature(kelvin).unwrap_err().to_string().contains("above 0 K"));
+        assert!(
+            System::Molecules(water(1))
+                .with_temperature(kelvin)
+                .unwrap_err()
+                .to_string()
+                .contains("above 0 K")
+        );
     }
 }
 
 #[test]
 fn stored_systems_round_trip_and_are_checked() {
     let stored = serde_json::to_value(water(2)).unwrap();
-    assert_eq!(serde_json::from_str::<System>(&stored.to_string()).unwrap(), water(2));
+    assert_eq!(serde_json::from_str::<Molecules>(&stored.to_string()).unwrap(), water(2));
     for (place, value, words) in [
         ("/force_field/bonds/1/atoms/1", json!(6), "bond 1"),
         ("/force_field/angles/0/atoms/2", json!(1), "angle 0"),
@@ -205,7 +221,7 @@ fn stored_systems_round_trip_and_are_checked() {
     ] {
         let mut damaged = stored.clone();
         *damaged.pointer_mut(place).unwrap() = value;
-        let message = match serde_json::from_value::<System>(damaged) {
+        let message = match serde_json::from_value::<Molecules>(damaged) {
             Ok(system) => system.validate().unwrap_err().to_string(),
             Err(error) => error.to_string(),
         };
@@ -224,7 +240,7 @@ fn classes_follow_bonds_and_parameters() {
     // One longer bond sets its hydrogen apart, and through the oxygen the other hydrogen too.
     let mut terms = water(3).force_field.terms().clone();
     terms.bonds[0].length = 0.1;
-    let uneven = System { force_field: terms.try_into().unwrap(), ..water(3) };
+    let uneven = Molecules { force_field: terms.try_into().unwrap(), ..water(3) };
     assert_eq!(uneven.classes().atoms, [0, 1, 2, 3, 4, 4, 3, 4, 4]);
 }
 
@@ -245,7 +261,7 @@ fn hmc_matches_the_monomer_and_would_see_a_bias() {
     let mean = Estimate { value: log_norms.iter().sum::<f64>() / 50_000.0, stderr: (variance / ess).sqrt() };
     assert!(z_score(mean, -1.2289, 5e-5) < Z_BOUND && ess > 35_000.0, "{mean:?}, ESS {ess}");
 
-    let warmer = system.with_temperature(208.0).unwrap();
+    let warmer = Molecules { temperature: 208.0, ..system };
     assert!(z_score(run(&warmer, &warmer.start(), 50_000).mean_energy, 2.493_990, 0.0) > Z_BOUND);
 }
 

@@ -50,21 +50,21 @@ pub fn full_batch<B: Backend>(tile: usize) -> usize {
 impl<B: Backend> Tasks<'_, B> {
     fn frames(&self, samples: usize) -> Vec<f32> {
         let noise = Noise { seed: SEED, draw: 0, first: 0 };
-        self.backend.download(&self.backend.normal(noise, samples, self.model.topology.graph.space)).unwrap()
+        self.backend.download(&self.backend.normal(noise, samples, self.model.space())).unwrap()
     }
 
     fn tangents(&self) -> Mode {
-        Mode::Tangents(Basis::Internal.tangents(self.model.topology.graph.space))
+        Mode::Tangents(Basis::Internal.tangents(self.model.space()))
     }
 
     /// The field or, in [`Mode::Tangents`], its derivatives, at a batch of frames.
     fn evaluation(&self, mode: Mode, samples: Option<usize>) -> Work<'_> {
         let Self { backend, model, route, .. } = self;
         let network = model.network(*backend, route.network, Precision::Fast).unwrap();
-        let (space, tile) = (network.space(), backend.tile(network.egnn.work(mode)));
+        let (space, tile) = (network.space(), backend.tile(network.design.work(mode)));
         let samples = samples.unwrap_or(full_batch::<B>(tile));
         let (frames, times) = (self.frames(samples), model.scaling.conditioning(*backend, &[TIMES]));
-        Work::new(samples, Some(network.egnn.flops(mode)), move |_| {
+        Work::new(samples, Some(network.design.flops(mode)), move |_| {
             spread::<B, _, _>(tiles::<B>(0..samples as u64, tile), |rows| {
                 let (n, mut tape) = (space.coordinates(), Tape::new(*backend));
                 let frames = &frames[rows.start as usize * n..rows.end as usize * n];
@@ -91,12 +91,14 @@ impl<B: Backend> Tasks<'_, B> {
     /// Whole steps of the denoiser's training: batch, noise, loss, gradient, clipping, Adam and average.
     fn training(&self, batch: Option<usize>) -> Work<'_> {
         let Self { backend, model, route, .. } = self;
-        let (egnn, start) =
-            (model.egnn(route.network).unwrap(), model.trained(route.network).unwrap().widened());
-        let usual = if B::SINGLE_CORE { CPU_TRAINING_BATCH } else { backend.tile(egnn.work(Mode::Training)) };
+        let (design, start) =
+            (model.design(route.network).unwrap(), model.trained(route.network).unwrap().widened());
+        let usual =
+            if B::SINGLE_CORE { CPU_TRAINING_BATCH } else { backend.tile(design.work(Mode::Training)) };
         let (batch, frames) = (batch.unwrap_or(usual), self.frames(4096));
-        let data = Data::scaled(*backend, model, &frames, &frames.iter().map(|x| -x).collect::<Vec<_>>());
-        let flops = Some(egnn.flops(Mode::Training));
+        let data =
+            Data::scaled(*backend, model, &frames, Some(&frames.iter().map(|x| -x).collect::<Vec<_>>()));
+        let flops = Some(design.flops(Mode::Training));
         let run = move |repeats| {
             // The clock starts at the first report, which follows the set-up and one step.
             let (steps, mut started) = (repeats + 1, None);
@@ -108,13 +110,13 @@ impl<B: Backend> Tasks<'_, B> {
                 started.get_or_insert_with(Instant::now);
                 Ok(())
             };
-            trainer.run(egnn.clone(), &start, report).unwrap();
+            trainer.run(design.clone(), &start, report).unwrap();
             started.unwrap()
         };
         Work { samples: batch, flops, run: Box::new(run) }
     }
 
-    /// The `jacobian` sampler, with its acceptance test and energies. A flat system has no energy to add.
+    /// The `jacobian` sampler, with its acceptance test and energies.
     /// Full batches take both of a GPU's streams, as `sample` does.
     fn sampler(&self, samples: Option<usize>) -> Work<'_> {
         let Self { backend, sibling, model, route } = self;
@@ -122,18 +124,12 @@ impl<B: Backend> Tasks<'_, B> {
         let samplers: Vec<_> =
             backends.map(|backend| Jacobian::new(backend, model, route, Test::Shortcut).unwrap()).collect();
         let each = samples.unwrap_or(full_batch::<B>(samplers[0].tile()));
-        let egnn = model.egnn(route.network).unwrap();
+        let design = model.design(route.network).unwrap();
         let evaluations = (route.steps() * route.evaluations_per_step()) as f64;
-        let flops = evaluations * (egnn.flops(self.tangents()) + egnn.flops(Mode::Forward));
+        let flops = evaluations * (design.flops(self.tangents()) + design.flops(Mode::Forward));
         let draw = move |sampler: &Jacobian<B>, batch: u64| {
             let indices = batch * each as u64..(batch + 1) * each as u64;
-            if model.topology.graph.space.dim == 3 {
-                Samples::draw(sampler, model, SEED, indices).unwrap();
-            } else {
-                spread::<B, _, _>(tiles::<B>(indices, sampler.tile()), |tile| {
-                    sampler.propose(SEED, tile).unwrap()
-                });
-            }
+            Samples::draw(sampler, model, SEED, indices).unwrap();
         };
         Work::new(each * samplers.len(), Some(flops), move |repeat| {
             let first = repeat * samplers.len() as u64;

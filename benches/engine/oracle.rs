@@ -4,7 +4,7 @@ use crate::meter::folder;
 use crate::networks::TIMES;
 use crate::subject::SEED;
 use boltzjump::autograd::{Tape, Value};
-use boltzjump::backend::{Backend, Distance, Noise, Precision, cpu::Cpu};
+use boltzjump::backend::{Backend, Distance, Noise, Precision, Scale, cpu::Cpu};
 use boltzjump::model::{Model, Route};
 use boltzjump::sample::{Jacobian, Sampler, Test};
 use boltzjump::train::Tally;
@@ -16,7 +16,7 @@ const ANGLES: [f64; SAMPLES] = [0.02, 0.4, 1.3];
 
 /// Writes `NAME.safetensors` and `NAME-results.safetensors`.
 pub fn save(name: &str, model: &Model, route: &Route) {
-    let (cpu, space) = (&Cpu::default(), model.topology.graph.space);
+    let (cpu, space) = (&Cpu::default(), model.space());
     let network = model.network(cpu, route.network, Precision::Full).unwrap();
     let [noise, target] =
         [0, 1].map(|draw| Value::from(cpu.normal(Noise { seed: SEED, draw, first: 0 }, SAMPLES, space)));
@@ -26,10 +26,10 @@ pub fn save(name: &str, model: &Model, route: &Route) {
 
     let times = model.scaling.conditioning(cpu, &ANGLES.map(|angle| (angle, angle)));
     let (mut tape, loss) = (Tape::new(cpu), &mut cpu.sums(1));
-    let mut tally = Tally { loss, gradient: cpu.zeros(1, network.egnn.layout().parameters()) };
+    let mut tally = Tally { loss, gradient: cpu.zeros(1, network.design.layout().parameters()) };
     let estimate = network.trainable().at(&mut tape, &noise, &times);
-    let weight = cpu.upload(1, 1, &[1.0 / (SAMPLES * space.freedoms()) as f32]);
-    tally.add(tape, [&estimate, &target], &weight, Distance::Squared);
+    let weight = Scale::Constant(1.0 / (SAMPLES * space.freedoms()) as f32);
+    tally.add(tape, &estimate, &[(&target, weight)], Distance::Squared);
 
     // These start from `noise` too.
     let drawn =
@@ -43,7 +43,7 @@ pub fn save(name: &str, model: &Model, route: &Route) {
         ("drawn", &drawn.frames),
     ]
     .map(|(name, values)| (name.to_owned(), vec![SAMPLES, space.atoms, space.dim], values));
-    let gradients = network.egnn.named_blocks().map(|(name, block)| {
+    let gradients = network.design.named_blocks().map(|(name, block)| {
         (format!("gradient.{name}"), vec![block.rows, block.cols], &tally.gradient.buffer[block.range()])
     });
     let arrays =

@@ -5,9 +5,8 @@ use crate::networks::full_batch;
 use crate::subject::SEED;
 use boltzjump::backend::{Backend, Mode, Noise, Peak, Precision, Quadratic, spread};
 use boltzjump::job::{mcmc, open_model};
-use boltzjump::model::{Model, Role};
+use boltzjump::model::{DdpmVariances, Model, Role};
 use boltzjump::sample::{Markov, Sampler, Samples, bridge, ddpm};
-use boltzjump::target::Target;
 use rayon::prelude::*;
 
 const SUBJECT: &str = "water-3";
@@ -19,10 +18,16 @@ pub fn run<B: Peak>(meter: &mut Meter<B>) {
     let (system, space) = (&model.system, model.system.space());
     meter.time("bridge", SUBJECT, || {
         let times = &model.bridge[0];
-        noisy(bridge(backend, model, times, Precision::Fast).unwrap(), model, Role::Bctm, 2 * times.steps())
+        noisy(
+            bridge(backend, model, times, Precision::Fast).unwrap(),
+            model,
+            Role::Bctm,
+            2 * times.steps.len(),
+        )
     });
     meter.time("ddpm", SUBJECT, || {
-        noisy(ddpm(backend, model, DDPM_STEPS, Precision::Fast).unwrap(), model, Role::Denoiser, DDPM_STEPS)
+        let variances = DdpmVariances::untuned(Role::Denoiser, DDPM_STEPS).unwrap();
+        noisy(ddpm(backend, model, &variances, Precision::Fast).unwrap(), model, Role::Denoiser, DDPM_STEPS)
     });
 
     let tile = if B::SINGLE_CORE { 1 << 10 } else { 1 << 20 };
@@ -45,7 +50,9 @@ pub fn run<B: Peak>(meter: &mut Meter<B>) {
     meter.time("energy", SUBJECT, || {
         let frames = mcmc(system, tile, SEED, &()).unwrap().frames;
         Work::new(full_batch::<B>(tile), None, move |_| {
-            firsts().par_iter().for_each(|_| system.evaluate(&frames, &mut vec![0.0; tile], None))
+            firsts()
+                .par_iter()
+                .for_each(|_| system.target().unwrap().evaluate(&frames, &mut vec![0.0; tile], None))
         })
     });
     meter.time("hmc", SUBJECT, || {
@@ -60,7 +67,7 @@ fn noisy<'a, B: Backend>(
     evaluations: usize,
 ) -> Work<'a> {
     let samples = full_batch::<B>(sampler.tile());
-    let flops = evaluations as f64 * model.egnn(role).unwrap().flops(Mode::Forward);
+    let flops = evaluations as f64 * model.design(role).unwrap().flops(Mode::Forward);
     Work::new(samples, Some(flops), move |seed| {
         Samples::draw(&sampler, model, seed, 0..samples as u64).unwrap()
     })

@@ -4,8 +4,8 @@ use boltzjump::Space;
 use boltzjump::backend::{Graph, Length, Noise};
 use boltzjump::job::open_model;
 use boltzjump::model::{Model, Role, Route, Scaling, Trained};
-use boltzjump::nets::{Architecture, Egnn, Topology};
-use boltzjump::target::{Particle, System, Terms};
+use boltzjump::nets::{Architecture, Design, Kind, Topology};
+use boltzjump::target::{PairPotential, Particles, System};
 use half::f16;
 use rand_distr::{Distribution, StandardNormal};
 
@@ -61,21 +61,18 @@ impl Subject {
 
 fn random_model(space: Space, width: usize) -> Model {
     let (architecture, topology) =
-        (Architecture { width, layers: LAYERS, attention: false }, topology(space));
+        (Architecture { kind: Kind::Egnn, width, layers: LAYERS, attention: false }, topology(space));
     // Heads and biases start at zero, where the output is zero whatever the other weights are.
-    let mut parameters = Egnn::new(architecture, &topology).unwrap().initial_parameters(SEED);
+    let mut parameters = Design::egnn(architecture, &topology).unwrap().initial_parameters(SEED);
     let normals = StandardNormal.sample_iter(Noise { seed: SEED, draw: 0, first: 0 }.stream(0));
     let small = normals.map(|normal: f32| 0.05 * normal / (space.atoms as f32 * (width as f32).sqrt()));
     parameters.iter_mut().filter(|x| **x == 0.0).zip(small).for_each(|(x, value)| *x = value);
     let parameters = parameters.into_iter().map(f16::from_f32).collect();
+    let potential = PairPotential::LennardJones { factor: 2.0 };
+    let system = System::Particles(Particles { name: "cluster".into(), space, potential, temperature: 1.0 });
     Model {
-        system: cluster(space.atoms),
-        scaling: Scaling { length: 1.0, stiffest: 0.05 },
-        topology,
         networks: [(Role::Denoiser, Trained { architecture, route: None, parameters })].into(),
-        jacobian: Vec::new(),
-        bridge: Vec::new(),
-        history: Vec::new(),
+        ..Model::new(system, Scaling { length: 1.0, stiffest: 0.05 }, Some(topology))
     }
 }
 
@@ -87,18 +84,4 @@ fn topology(space: Space) -> Topology {
     let lengths = [(2.5, 0.4), (1.0, 0.3), (1.1, 0.3), (1.6, 0.3)];
     let lengths = lengths.map(|(mean, spread)| Length { mean, spread }).into();
     Topology { atom_classes, graph: Graph { space, edge_classes, lengths } }
-}
-
-/// Lennard-Jones particles, so that a sample has an energy to compute.
-fn cluster(atoms: usize) -> System {
-    let particles = vec![Particle { charge: 0.0, sigma: 0.3, epsilon: 1.0 }; atoms];
-    let terms = Terms { particles, bonds: Vec::new(), angles: Vec::new(), coulomb_floor: 0.0 };
-    System {
-        name: format!("cluster-{atoms}"),
-        temperature: 100.0,
-        elements: vec!["Ar".into(); atoms],
-        force_field: terms.try_into().unwrap(),
-        wall: None,
-        positions: (0..atoms).map(|atom| [atom as f64, 0.0, 0.0]).collect(),
-    }
 }

@@ -1,7 +1,7 @@
 //! Reverse mode: the tape read backwards.
 
 use super::tape::{Added, Step, Tape, Value};
-use crate::backend::{Backend, DenseUpstream, EdgeUpstream, Scale, Tensor};
+use crate::backend::{Backend, DenseUpstream, EdgeUpstream, Recast, Scale, Tensor};
 
 /// The gradient gathered so far for each value on a tape.
 pub struct Gradients<'a, B: Backend> {
@@ -94,6 +94,11 @@ impl<'a, B: Backend> Tape<'a, B> {
                             .add(Some(input), Some(backend.combine(gradient.rows, &[(scale, &gradient)])));
                     }
                 }
+                Step::Recast(input, recast) => {
+                    let back = Recast { to_features: !recast.to_features, ..recast };
+                    gradients.add(Some(input), Some(backend.recast(&gradient, back)));
+                }
+                Step::Host(..) => unreachable!("no loss has a gradient through the host"),
                 Step::Centre { input, atoms } => {
                     gradients.add(Some(input), Some(backend.centre(&gradient, atoms)))
                 }

@@ -1,7 +1,7 @@
 //! Forward mode: the tape read forwards, with many tangents at once.
 
 use super::tape::{Step, Tape, Value};
-use crate::backend::{Activation, Addend, Backend, Dense, EdgeTangents, Tensor};
+use crate::backend::{Activation, Addend, Backend, Dense, EdgeTangents, Recast, Tensor};
 
 impl<B: Backend> Step<'_, B> {
     fn for_each_input(&self, visit: impl FnMut(usize)) {
@@ -10,7 +10,9 @@ impl<B: Backend> Step<'_, B> {
             Step::Dense(layer, _) => [layer.input.id, layer.added_id()].into_iter().flatten().for_each(visit),
             Step::Edges(layer, _) => layer.input_ids().into_iter().flatten().for_each(visit),
             Step::Combine(terms) => terms.iter().map(|term| term.1).for_each(visit),
-            Step::Centre { input, .. } => [*input].into_iter().for_each(visit),
+            Step::Centre { input, .. } | Step::Recast(input, _) | Step::Host(input, _) => {
+                [*input].into_iter().for_each(visit)
+            }
         }
     }
 }
@@ -23,7 +25,7 @@ impl<B: Backend> Tape<'_, B> {
     pub fn tangents(&self, input: &Value<B>, tangents: &Value<B>, output: &Value<B>) -> Value<B> {
         const UNTRACKED: &str = "tangents need one tracked input and frozen weights";
         let backend = self.backend;
-        let last = output.id.expect(UNTRACKED);
+        let (last, copies) = (output.id.expect(UNTRACKED), tangents.cols / input.cols);
         // Each tangent is dropped after its last use, so that the next one reuses its cache lines.
         let mut last_use = vec![last; last + 1];
         for (id, step) in self.steps[..=last].iter().enumerate() {
@@ -64,6 +66,13 @@ impl<B: Backend> Tape<'_, B> {
                     let terms: Vec<_> =
                         terms.iter().map(|&(scale, input)| (scale, needed(Some(input)))).collect();
                     backend.combine(terms[0].1.rows, &terms)
+                }
+                Step::Recast(input, recast) => {
+                    backend.recast(needed(Some(*input)), Recast { copies, ..*recast })
+                }
+                Step::Host(input, push) => {
+                    let given = needed(Some(*input));
+                    backend.upload(given.rows, given.cols, &push(&self.read(given)))
                 }
                 Step::Centre { input, atoms } => backend.centre(needed(Some(*input)), *atoms),
             };

@@ -137,7 +137,12 @@ pub(super) enum Step<'a, B: Backend> {
         input: usize,
         atoms: usize,
     },
+    Recast(usize, Recast),
+    /// A function that the host computes, with the map from its input's tangents to its own.
+    Host(usize, Box<HostTangents<'a>>),
 }
+
+pub type HostTangents<'a> = dyn Fn(&[f32]) -> Vec<f32> + 'a;
 
 pub struct Tape<'a, B: Backend> {
     pub backend: &'a B,
@@ -208,6 +213,24 @@ impl<'a, B: Backend> Tape<'a, B> {
         let sum = self.backend.combine(terms[0].1.rows, &terms.map(|(scale, value)| (scale, &**value)));
         let tracked: Vec<_> = terms.iter().filter_map(|(scale, value)| Some((*scale, value.id?))).collect();
         self.record(sum, (!tracked.is_empty()).then_some(Step::Combine(tracked)))
+    }
+
+    /// Pads frames for a dense layer or, without `to_features`, takes frames from one.
+    pub fn recast(&mut self, value: &Value<B>, coordinates: usize, to_features: bool) -> Value<B> {
+        let recast = Recast { coordinates, copies: 1, to_features };
+        self.record(self.backend.recast(value, recast), value.id.map(|input| Step::Recast(input, recast)))
+    }
+
+    /// The `values` that the host computed from `frames`, and shaped as they are. They have tangents, but no
+    /// gradient passes through them.
+    pub fn host(&mut self, frames: &Value<B>, values: &[f32], tangents: Box<HostTangents<'a>>) -> Value<B> {
+        let values = self.backend.upload(frames.rows, frames.cols, values);
+        self.record(values, frames.id.map(|input| Step::Host(input, tangents)))
+    }
+
+    /// For work on the host. A device that has failed gives zeros here, and its error at the next download.
+    pub fn read(&self, tensor: &Tensor<B>) -> Vec<f32> {
+        self.backend.download(tensor).unwrap_or_else(|_| vec![0.0; tensor.rows * tensor.cols])
     }
 
     /// Removes each frame's mean position.

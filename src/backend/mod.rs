@@ -33,6 +33,8 @@ pub const WIDTH_STEP: usize = 16;
 pub const MAX_WIDTH: usize = 256;
 /// The most atoms that the kernels take.
 pub const MAX_ATOMS: usize = 64;
+/// The most dimensions of a single point.
+pub const MAX_DIM: usize = 256;
 
 /// A device's operations. The f64 specification of each is in `tests/reference/`.
 pub trait Backend: Sized + Send + Sync {
@@ -97,7 +99,10 @@ pub trait Backend: Sized + Send + Sync {
     /// Reads each row as `atoms` equal parts, and subtracts their mean from each.
     fn centre(&self, tensor: &Tensor<Self>, atoms: usize) -> Tensor<Self>;
 
-    /// `rows` standard normal frames with their mean position removed. See [`Noise`] for the bits.
+    /// Turns frames into a dense layer's rows, or such rows into frames.
+    fn recast(&self, tensor: &Tensor<Self>, recast: Recast) -> Tensor<Self>;
+
+    /// `rows` standard normal frames, [centred](Space::centre). See [`Noise`] for the bits.
     fn normal(&self, noise: Noise, rows: usize, space: Space) -> Tensor<Self>;
 
     /// `sums[row] += form.constant + form.factor·|a[row] − b[row]|²`, in f64. No `b` means zero.

@@ -140,6 +140,30 @@ impl Quadratic {
     }
 }
 
+/// Two forms of the same numbers. As frames they are samples × (coordinates·copies), with the copy's number
+/// last. As features they are (samples·copies) × [`Self::width`], with zeros after the coordinates.
+#[derive(Clone, Copy, Debug)]
+pub struct Recast {
+    pub coordinates: usize,
+    /// One for values, and otherwise the number of tangents.
+    pub copies: usize,
+    pub to_features: bool,
+}
+
+impl Recast {
+    pub fn width(self) -> usize {
+        self.coordinates.next_multiple_of(super::WIDTH_STEP)
+    }
+
+    /// The rows and columns of the result, for an input of `rows` rows.
+    pub fn shape(self, rows: usize) -> (usize, usize) {
+        match self.to_features {
+            true => (rows * self.copies, self.width()),
+            false => (rows / self.copies, self.coordinates * self.copies),
+        }
+    }
+}
+
 /// The affine part of a dense layer: `input·matrix + addend`.
 pub struct Dense<'a, B: Backend> {
     pub input: &'a Tensor<B>,
@@ -196,7 +220,7 @@ pub struct DenseGradients<B: Backend> {
 pub enum Basis {
     /// Translations and rotations. It needs three atoms or more.
     Internal,
-    /// Translations.
+    /// Translations, of which a single point has none.
     Centred,
 }
 

@@ -5,7 +5,7 @@ mod npy;
 mod xyz;
 
 pub use files::{check_free, create_new, replace};
-pub use npy::NpyWriter;
+pub use npy::{NpyWriter, read_numbers, read_space};
 
 use crate::{Error, Result, Space};
 use std::path::Path;

@@ -47,23 +47,66 @@ fn product(lengths: &[u64]) -> Option<u64> {
     lengths.iter().try_fold(1, |product: u64, &length| product.checked_mul(length))
 }
 
-pub(super) fn read(path: &Path, space: Space) -> Result<Vec<f64>> {
-    let bytes = fs::read(path).map_err(Error::io(path))?;
-    parse(&bytes, space).map_err(|problem| Error::file(path, problem))
+/// The space of an array of frames × dimensions, or of frames × particles × dimensions.
+pub fn read_space(path: &Path) -> Result<Space> {
+    let file = File::open(path).map_err(Error::io(path))?;
+    match *header(file).map_err(|problem| Error::file(path, problem))?.shape() {
+        [_] => Ok(Space::point(1)),
+        [_, dim] => Ok(Space::point(dim as usize)),
+        [_, atoms, dim] => Ok(Space { atoms: atoms as usize, dim: dim as usize }),
+        ref shape => Err(Error::file(
+            path,
+            format!("expected shape [N, dimensions] or [N, particles, dimensions], found {shape:?}"),
+        )),
+    }
 }
 
-fn parse(mut bytes: &[u8], space: Space) -> std::result::Result<Vec<f64>, String> {
-    let header = NpyHeader::from_reader(&mut bytes).map_err(|error| {
-        format!("expected an array from numpy.save, but its header is unreadable: {error}")
-    })?;
-    let shape = header.shape().to_vec();
+/// One number for each frame. They may be infinite.
+pub fn read_numbers(path: &Path) -> Result<Vec<f64>> {
+    read_array(path, |shape| match shape {
+        [_] | [_, 1] => Ok(()),
+        _ => Err(format!("expected shape [N], with one number for each frame, found {shape:?}")),
+    })
+}
+
+pub(super) fn read(path: &Path, space: Space) -> Result<Vec<f64>> {
     let [atoms, dim, coordinates] = [space.atoms, space.dim, space.coordinates()].map(|count| count as u64);
-    let is_frame = |shape: &[u64]| shape == [atoms, dim] || shape == [coordinates];
-    if !is_frame(&shape) && !shape.get(1..).is_some_and(is_frame) {
-        return Err(format!(
+    let is_frame = |shape: &[u64]| {
+        shape == [atoms, dim] || shape == [coordinates] || (shape.is_empty() && coordinates == 1)
+    };
+    let values = read_array(path, |shape| match is_frame(shape) || shape.get(1..).is_some_and(is_frame) {
+        true => Ok(()),
+        false if space.is_point() => Err(format!("expected shape [N, {dim}] for N points, found {shape:?}")),
+        false => Err(format!(
             "expected shape [N, {atoms}, {dim}] or [N, {coordinates}] for N frames of {atoms} atoms, found {shape:?}"
-        ));
-    }
+        )),
+    })?;
+    let Some(index) = values.iter().position(|value| !value.is_finite()) else { return Ok(values) };
+    let (frame, atom) = (index / space.coordinates(), index % space.coordinates() / space.dim);
+    let found = values[index];
+    Err(Error::file(
+        path,
+        format!("frame {frame}, atom {atom} (both from 0): expected finite coordinates, found {found}"),
+    ))
+}
+
+/// A value, or what is wrong with a file.
+type Parsed<T> = std::result::Result<T, String>;
+
+fn read_array(path: &Path, check_shape: impl Fn(&[u64]) -> Parsed<()>) -> Result<Vec<f64>> {
+    let bytes = fs::read(path).map_err(Error::io(path))?;
+    parse(&bytes, check_shape).map_err(|problem| Error::file(path, problem))
+}
+
+fn header(reader: impl io::Read) -> Parsed<NpyHeader> {
+    NpyHeader::from_reader(reader)
+        .map_err(|error| format!("expected an array from numpy.save, but its header is unreadable: {error}"))
+}
+
+fn parse(mut bytes: &[u8], check_shape: impl Fn(&[u64]) -> Parsed<()>) -> Parsed<Vec<f64>> {
+    let header = header(&mut bytes)?;
+    let shape = header.shape().to_vec();
+    check_shape(&shape)?;
     let width = match header.dtype() {
         DType::Plain(kind) if kind.type_char() == TypeChar::Float && [4, 8].contains(&kind.size_field()) => {
             kind.size_field()
@@ -80,17 +123,7 @@ fn parse(mut bytes: &[u8], space: Space) -> std::result::Result<Vec<f64>, String
             bytes.len()
         ));
     }
-
-    let values = decode(NpyFile::with_header(header, bytes), width).map_err(|error| error.to_string())?;
-    match values.iter().position(|value| !value.is_finite()) {
-        None => Ok(values),
-        Some(index) => Err(format!(
-            "frame {}, atom {} (both from 0): expected finite coordinates, found {}",
-            index / space.coordinates(),
-            index % space.coordinates() / space.dim,
-            values[index]
-        )),
-    }
+    decode(NpyFile::with_header(header, bytes), width).map_err(|error| error.to_string())
 }
 
 /// The values of an array of `width`-byte floats, in row-major order.

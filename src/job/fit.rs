@@ -1,14 +1,13 @@
 //! From a system to a tuned model: data, denoiser, BCTM, finish and tuning.
 
-use super::train::Records;
+use super::train::{Material, Records};
 use super::{Job, LossSettings, Recipe, Sources, Tuning};
 use crate::autograd::OptimiserSettings;
 use crate::backend::Backend;
 use crate::error::require;
 use crate::model::{Model, Role};
-use crate::nets::Architecture;
-use crate::target::{System, Target};
-use crate::train::Data;
+use crate::nets::{Architecture, Kind};
+use crate::target::System;
 use crate::{Error, Result, io};
 use std::path::Path;
 use std::time::Instant;
@@ -21,26 +20,30 @@ const TUNING_FREEDOMS: usize = 240_000;
 pub struct Fitting {
     /// About how long to train. Without it, the step counts depend on the system alone.
     pub minutes: Option<f64>,
+    /// Whether training uses forces besides the frames.
+    pub forces: bool,
     pub seed: u64,
 }
 
 /// The three stages, at a size and length that grow with the degrees of freedom.
-fn plan(system: &System, seed: u64) -> [Recipe; 3] {
+fn plan(system: &System, Fitting { forces, seed, .. }: Fitting) -> [Recipe; 3] {
     let freedoms = system.space().freedoms();
-    let network = if freedoms <= 6 {
-        Architecture { width: 32, layers: 3, attention: false }
-    } else {
-        Architecture::default()
+    let network = match (system.space().is_point(), freedoms) {
+        (true, ..=24) => Architecture { layers: 3, ..Architecture::of(Kind::Mlp) },
+        (true, _) => Architecture { width: 128, layers: 3, ..Architecture::of(Kind::Mlp) },
+        (false, ..=6) => Architecture { width: 32, layers: 3, ..Architecture::of(Kind::Egnn) },
+        (false, _) => Architecture::of(Kind::Egnn),
     };
     let stage = |loss, steps: usize, learning_rate| Recipe {
-        system: system.name.clone(),
-        temperature: Some(system.temperature),
+        system: Some(system.name().into()),
+        temperature: system.temperature(),
         seed,
         frames: 200_000,
-        steps: (steps * freedoms.min(24)) as u64,
+        forces,
+        steps: (steps * freedoms.clamp(6, 24)) as u64,
         batch: 128,
         loss,
-        network: Some(network),
+        network: Some(network.into()),
         optimiser: OptimiserSettings { learning_rate, ..Default::default() },
     };
     let jumps = (freedoms / 4 + 3).min(12);
@@ -54,7 +57,8 @@ fn plan(system: &System, seed: u64) -> [Recipe; 3] {
 impl<B: Backend> Job<'_, B> {
     /// Writes the model to the new file `out`. Until then, `out.checkpoint` holds the work so far.
     pub fn fit(&self, system: System, fitting: Fitting, sources: Sources, out: &Path) -> Result<Model> {
-        let Fitting { minutes, seed } = fitting;
+        let Fitting { minutes, seed, .. } = fitting;
+        system.target()?;
         require!(
             minutes.is_none_or(|minutes| minutes > 0.0 && minutes <= MAX_MINUTES),
             "--minutes must be above 0 and at most {MAX_MINUTES}"
@@ -65,11 +69,13 @@ impl<B: Backend> Job<'_, B> {
             let advice = "this is the work of an unfinished fit; give it to --from, with another --out";
             return Err(Error::file(&checkpoint, advice));
         }
-        let mut recipes = plan(&system, seed);
-        let (mut model, data) = self.prepare(system, sources, recipes[0].frames, seed)?;
+        let mut recipes = plan(&system, fitting);
+        let (mut model, data) = self.prepare(system, sources, &recipes[0])?;
         // A model to start from keeps its denoiser's shape.
-        if let Some(trained) = model.networks.get(&Role::Denoiser) {
-            recipes.iter_mut().for_each(|recipe| recipe.network = Some(trained.architecture));
+        if let Some(trained) =
+            model.networks.get(&Role::Denoiser).filter(|trained| trained.architecture.kind != Kind::Exact)
+        {
+            recipes.iter_mut().for_each(|recipe| recipe.network = Some(trained.architecture.into()));
         }
         if let Some(minutes) = minutes {
             let stretch = 60.0 * minutes / self.estimate_seconds(&model, &data, &recipes)?;
@@ -86,14 +92,14 @@ impl<B: Backend> Job<'_, B> {
             )?;
         }
         // More frames tell a good route from a bad one more surely, and small systems can afford them.
-        let frames = Tuning::default().frames.max(TUNING_FREEDOMS / model.system.space().freedoms());
+        let frames = Tuning::default().frames.max(TUNING_FREEDOMS / model.space().freedoms());
         self.tune(&mut model, Tuning { seed, frames, ..Tuning::default() })?;
         super::save_in_place_of(&model, out, &checkpoint)?;
         Ok(model)
     }
 
     /// Times a few steps of each stage on a copy of the model.
-    fn estimate_seconds(&self, model: &Model, data: &Data<B>, recipes: &[Recipe]) -> Result<f64> {
+    fn estimate_seconds(&self, model: &Model, data: &Material<B>, recipes: &[Recipe]) -> Result<f64> {
         const TRIAL_STEPS: u64 = 20;
         self.progress.begin("timing the stages", recipes.len() as u64);
         let (quiet, mut model, mut seconds) =

@@ -1,7 +1,8 @@
-//! Frames of the target: from HMC, or from the user's file.
+//! Frames of the target: drawn directly, from HMC, or from the user's file.
 
+use crate::error::require;
 use crate::target::hmc::{self, Draws};
-use crate::target::{System, Target};
+use crate::target::{System, Target, energies};
 use crate::{Error, Progress, Result, io};
 use std::path::Path;
 
@@ -10,12 +11,28 @@ pub const MIN_FRAMES: usize = 100;
 /// Above this R-hat, the chains have not seen the same distribution.
 const MIXED: f64 = 1.05;
 
-/// Close to independent frames from HMC.
+pub struct Frames {
+    pub frames: Vec<f64>,
+    /// How many independent ones they are worth.
+    pub effective: f64,
+}
+
+/// Directly where the system allows that, and otherwise by HMC.
+pub fn draw_frames(system: &System, count: usize, seed: u64, progress: &dyn Progress) -> Result<Frames> {
+    hmc::check_count(system.space(), count)?;
+    match system.draw_exactly(count, seed) {
+        Some(frames) => Ok(Frames { frames, effective: count as f64 }),
+        None => mcmc(system, count, seed, progress)
+            .map(|draws| Frames { frames: draws.frames, effective: draws.ess }),
+    }
+}
+
+/// Close to independent frames of particles, from HMC.
 pub fn mcmc(system: &System, samples: usize, seed: u64, progress: &dyn Progress) -> Result<Draws> {
+    let (target, start) = (system.target()?, system.start().unwrap_or_default());
     progress.begin("drawing frames by HMC", samples as u64);
-    let draws = hmc::run(system, &system.start(), hmc::Settings { samples, seed }, &|frames| {
-        progress.advance(frames as u64)
-    })?;
+    let draws =
+        hmc::run(target, &start, hmc::Settings { samples, seed }, &|frames| progress.advance(frames as u64))?;
     if draws.r_hat > MIXED {
         progress.note(&format!(
             "warning: HMC's chains disagree (R-hat {:.2}), so its frames may miss states",
@@ -25,36 +42,74 @@ pub fn mcmc(system: &System, samples: usize, seed: u64, progress: &dyn Progress)
     Ok(draws)
 }
 
+fn require_array(path: &Path) -> Result<()> {
+    let is_array = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
+    require!(is_array, "{}: expected a file named *.npy; other formats are for molecules", path.display());
+    Ok(())
+}
+
+/// The system that is known only by the frames of this file.
+pub(super) fn system_of(path: &Path) -> Result<System> {
+    require_array(path)?;
+    let system = System::Data(io::read_space(path)?);
+    system.validate().map_err(|problem| Error::file(path, problem))?;
+    Ok(system)
+}
+
+/// As the file has them, in the system's unit.
+pub fn read_frames(system: &System, path: &Path) -> Result<Vec<f64>> {
+    match system {
+        System::Molecules(molecules) => io::read_frames(path, system.space(), &molecules.elements),
+        _ => require_array(path).and_then(|()| io::read_frames(path, system.space(), &[])),
+    }
+}
+
+/// Centred.
+pub(super) fn read_centred(system: &System, path: &Path) -> Result<Vec<f64>> {
+    let mut frames = read_frames(system, path)?;
+    system.space().centre(&mut frames);
+    Ok(frames)
+}
+
 pub(super) fn read_training_frames(system: &System, path: &Path) -> Result<Vec<f64>> {
-    let space = system.space();
-    let mut frames = io::read_frames(path, space, &system.elements)?;
-    let count = frames.len() / space.coordinates();
+    let frames = read_centred(system, path)?;
+    let count = frames.len() / system.space().coordinates();
     if count < MIN_FRAMES {
         return Err(Error::file(
             path,
             format!("training needs at least {MIN_FRAMES} frames, and this file has {count}"),
         ));
     }
-    check_energies(system, &frames).map_err(|problem| Error::file(path, problem))?;
-    space.centre(&mut frames);
+    if let (Ok(target), Some(start)) = (system.target(), system.start()) {
+        check_energies(system, (target, &start), &frames).map_err(|problem| Error::file(path, problem))?;
+    }
     Ok(frames)
 }
 
 /// Refuses a frame that no thermal motion reaches: that adds about kT/2 for each degree of freedom.
-fn check_energies(system: &System, frames: &[f64]) -> std::result::Result<(), String> {
-    let (mut start, mut energies) = ([0.0], vec![0.0; frames.len() / system.space().coordinates()]);
-    system.evaluate(&system.start(), &mut start, None);
-    system.evaluate(frames, &mut energies, None);
-    let limit = start[0] + (100.0 + 10.0 * system.space().freedoms() as f64) * system.thermal_energy();
-    match energies.iter().position(|energy| energy.is_nan() || *energy > limit) {
-        None => Ok(()),
-        Some(index) => Err(format!(
-            "frame {index} (from 0) has {:.3e} kJ/mol, which {} does not reach at {} K; check the unit (nm in \
-             .npy, ångström in XYZ), the order of the atoms ({}) and that no periodic box splits the frame",
-            energies[index],
-            system.name,
-            system.temperature,
-            system.elements.join(" ")
-        )),
-    }
+fn check_energies(
+    system: &System,
+    (target, start): (&dyn Target, &[f64]),
+    frames: &[f64],
+) -> std::result::Result<(), String> {
+    let limit = energies(target, start)[0]
+        + (100.0 + 10.0 * system.space().freedoms() as f64) * target.thermal_energy();
+    let energies = energies(target, frames);
+    let Some(index) = energies.iter().position(|energy| energy.is_nan() || *energy > limit) else {
+        return Ok(());
+    };
+    let (unit, advice) = match system {
+        System::Molecules(molecules) => (
+            " kJ/mol",
+            format!(
+                "the unit (nm in .npy, ångström in XYZ), the order of the atoms ({}) and that no periodic box splits the frame",
+                molecules.elements.join(" ")
+            ),
+        ),
+        _ => ("", "the unit, and that the frames are of this system".into()),
+    };
+    Err(format!(
+        "frame {index} (from 0) has an energy of {:.3e}{unit}, which {system} does not reach; check {advice}",
+        energies[index]
+    ))
 }

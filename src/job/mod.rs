@@ -1,29 +1,38 @@
 //! Whole jobs, from settings to files: what the commands do.
 
+mod evaluate;
 mod fit;
 mod frames;
+mod generate;
+mod loss;
+mod quality;
 mod recipe;
+mod run;
 mod sample;
 mod setting;
 mod shipped;
 mod train;
 mod tune;
 
+pub use evaluate::{Evaluating, Evaluation, Reweighting, weigh};
 pub use fit::Fitting;
-pub use frames::{MIN_FRAMES, mcmc};
-pub use recipe::{LossSettings, Recipe};
+pub use frames::{Frames, MIN_FRAMES, draw_frames, mcmc, read_frames};
+pub use generate::{Generated, Generating, Generation};
+pub use loss::LossSettings;
+pub use quality::{Distances, wasserstein};
+pub use recipe::{NetworkSettings, Recipe};
+pub use run::Estimates;
 pub use sample::{Sampling, Summary};
-pub use shipped::open_model;
+pub use shipped::{open_model, open_system};
 pub use train::Sources;
 pub use tune::Tuning;
 
 use crate::backend::check::{self, Case};
-use crate::backend::{Backend, cpu::Cpu};
-use crate::model::{Model, Stage};
-use crate::nets::Egnn;
+use crate::backend::{Backend, Mode, cpu::Cpu};
+use crate::model::{Model, Role, Stage};
+use crate::nets::Design;
 use crate::target::System;
 use crate::{Error, Progress, Result, io};
-use frames::read_training_frames;
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::Instant;
@@ -36,20 +45,22 @@ pub struct Job<'a, B: Backend> {
 
 impl<B: Backend> Job<'_, B> {
     /// Stops a job unless its GPU agrees with the CPU on every operation, at the network's sizes.
-    fn check_device(&self, egnn: &Egnn) -> Result<()> {
-        let case =
-            Case::small(egnn.topology.graph.space, egnn.architecture.width, egnn.architecture.attention);
+    fn check_device(&self, design: &Design) -> Result<()> {
+        let space = design.work(Mode::Forward).space;
+        let case = Case::small(space, design.architecture.width, design.architecture.attention);
         if B::SINGLE_CORE { Ok(()) } else { check::verify(&Cpu::default(), self.backend, case) }
     }
 
     fn check_device_for(&self, model: &Model) -> Result<()> {
-        let mut egnns = model.networks.keys().map(|&role| model.egnn(role)).collect::<Result<Vec<_>>>()?;
-        egnns.dedup_by_key(|egnn| egnn.architecture);
-        egnns.iter().try_for_each(|egnn| self.check_device(egnn))
+        let mut designs =
+            model.networks.keys().map(|&role| model.design(role)).collect::<Result<Vec<_>>>()?;
+        designs.dedup_by_key(|design| design.architecture);
+        designs.iter().try_for_each(|design| self.check_device(design))
     }
 
-    fn stage(&self, settings: serde_json::Value, started: Instant) -> Stage {
+    fn stage(&self, network: Option<Role>, settings: serde_json::Value, started: Instant) -> Stage {
         Stage {
+            network,
             settings,
             device: self.backend.description(),
             threads: rayon::current_num_threads(),
@@ -59,8 +70,8 @@ impl<B: Backend> Job<'_, B> {
 }
 
 /// A built-in system, at its own temperature unless one is given.
-pub fn system(name: &str, kelvin: Option<f64>) -> Result<System> {
-    kelvin.into_iter().try_fold(System::builtin(name)?, System::with_temperature)
+pub fn system(name: &str, temperature: Option<f64>) -> Result<System> {
+    temperature.into_iter().try_fold(System::builtin(name)?, System::with_temperature)
 }
 
 /// Refuses an output folder that holds anything or cannot be written.

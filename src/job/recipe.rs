@@ -1,9 +1,9 @@
 //! The settings of one stage of training, as a TOML file gives them.
 
+use super::LossSettings;
 use crate::autograd::OptimiserSettings;
 use crate::error::require;
-use crate::model::{MAX_STEPS, Role};
-use crate::nets::Architecture;
+use crate::nets::{Architecture, Kind};
 use crate::target::System;
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -15,40 +15,55 @@ const MAX_TRAINING_STEPS: u64 = 1 << 32;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Recipe {
-    pub system: String,
-    /// In kelvin; the system's own if absent.
+    /// If absent, the frames of a file are all that is known.
+    pub system: Option<String>,
+    /// The system's own if absent.
     pub temperature: Option<f64>,
     #[serde(default)]
     pub seed: u64,
-    /// How many frames HMC makes to train on, unless a file gives them.
+    /// How many frames are drawn to train on, unless a file gives them.
     #[serde(default = "default_frames")]
     pub frames: usize,
+    /// Whether training uses the system's forces besides the frames.
+    #[serde(default = "default_forces")]
+    pub forces: bool,
     pub steps: u64,
     #[serde(default = "default_batch")]
     pub batch: usize,
     pub loss: LossSettings,
     /// If absent, that of the network that training starts from.
-    pub network: Option<Architecture>,
+    pub network: Option<NetworkSettings>,
     #[serde(default)]
     pub optimiser: OptimiserSettings,
 }
 
+/// What is absent takes the default of its kind of network.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
-pub enum LossSettings {
-    Denoiser {},
-    Bctm {
-        #[serde(default = "default_side_weight")]
-        denoising_weight: f64,
-    },
-    Finished {
-        jumps: usize,
-        /// The jumps are even in `asinh(φ/(knee·σ))`.
-        #[serde(default = "default_knee")]
-        knee: f64,
-        #[serde(default = "default_side_weight")]
-        backward_weight: f64,
-    },
+#[serde(deny_unknown_fields)]
+pub struct NetworkSettings {
+    pub kind: Option<Kind>,
+    pub width: Option<usize>,
+    pub layers: Option<usize>,
+    #[serde(default)]
+    pub attention: bool,
+}
+
+impl NetworkSettings {
+    pub fn architecture(self, default: Kind) -> Architecture {
+        let Architecture { kind, width, layers, .. } = Architecture::of(self.kind.unwrap_or(default));
+        Architecture {
+            kind,
+            width: self.width.unwrap_or(width),
+            layers: self.layers.unwrap_or(layers),
+            attention: self.attention,
+        }
+    }
+}
+
+impl From<Architecture> for NetworkSettings {
+    fn from(Architecture { kind, width, layers, attention }: Architecture) -> Self {
+        Self { kind: Some(kind), width: Some(width), layers: Some(layers), attention }
+    }
 }
 
 fn default_frames() -> usize {
@@ -59,31 +74,8 @@ fn default_batch() -> usize {
     128
 }
 
-fn default_side_weight() -> f64 {
-    0.1
-}
-
-fn default_knee() -> f64 {
-    2.0
-}
-
-impl LossSettings {
-    pub fn bctm() -> Self {
-        Self::Bctm { denoising_weight: default_side_weight() }
-    }
-
-    pub fn finished(jumps: usize) -> Self {
-        Self::Finished { jumps, knee: default_knee(), backward_weight: default_side_weight() }
-    }
-
-    /// The network that this loss trains.
-    pub fn role(self) -> Role {
-        match self {
-            Self::Denoiser {} => Role::Denoiser,
-            Self::Bctm { .. } => Role::Bctm,
-            Self::Finished { .. } => Role::Finished,
-        }
-    }
+fn default_forces() -> bool {
+    true
 }
 
 impl Recipe {
@@ -95,8 +87,9 @@ impl Recipe {
         Ok(recipe)
     }
 
-    pub fn system(&self) -> Result<System> {
-        super::system(&self.system, self.temperature)
+    pub fn system(&self) -> Result<Option<System>> {
+        require!(self.system.is_some() || self.temperature.is_none(), "a `temperature` needs a `system`");
+        self.system.as_ref().map(|name| super::system(name, self.temperature)).transpose()
     }
 
     pub fn validate(&self) -> Result<()> {
@@ -112,25 +105,14 @@ impl Recipe {
             "`frames` is {frames}, but must be at least {}",
             super::MIN_FRAMES
         );
-        let weight = match self.loss {
-            LossSettings::Denoiser {} => None,
-            LossSettings::Bctm { denoising_weight } => Some(("denoising_weight", denoising_weight)),
-            LossSettings::Finished { jumps, knee, backward_weight } => {
-                require!(
-                    (1..=MAX_STEPS).contains(&jumps),
-                    "`jumps` is {jumps}, but must be from 1 to {MAX_STEPS}"
-                );
-                require!((0.01..=1e6).contains(&knee), "`knee` is {knee}, but must be from 0.01 to 1e6");
-                Some(("backward_weight", backward_weight))
-            }
-        };
-        if let Some((name, weight)) = weight {
+        self.loss.validate()?;
+        if let Some(architecture) = self.network.map(|settings| settings.architecture(Kind::Egnn)) {
             require!(
-                weight >= 0.0 && weight.is_finite(),
-                "`{name}` is {weight}, but must be zero or a positive number"
+                architecture.kind != Kind::Exact,
+                "`kind` is exact, which cannot be trained; use egnn or mlp"
             );
+            architecture.validate()?;
         }
-        self.network.map_or(Ok(()), Architecture::validate)?;
         self.optimiser.validate()
     }
 }

@@ -3,15 +3,15 @@
 use super::{Job, Sampling, Tuning};
 use crate::Result;
 use crate::backend::{Backend, Precision};
-use crate::model::{BridgeTimes, Certificate, Model};
+use crate::model::{BridgeTimes, Certificate, DdpmVariances, Model, Role};
 use crate::sample::{Jacobian, Method, Rounding, Sampler, Test, bridge, ddpm};
 
-const DDPM_STEPS: usize = 400;
+pub(super) const DDPM_STEPS: usize = 400;
 
 enum Times {
     Jacobian(Certificate),
     Bridge(BridgeTimes),
-    Ddpm(usize),
+    Ddpm(DdpmVariances),
 }
 
 pub(super) struct Setting {
@@ -27,15 +27,23 @@ impl Setting {
                 Box::new(Jacobian::new(backend, model, route, Test::Shortcut)?.at(precision))
             }
             Times::Bridge(times) => Box::new(bridge(backend, model, times, precision)?),
-            Times::Ddpm(steps) => Box::new(ddpm(backend, model, *steps, precision)?),
+            Times::Ddpm(variances) => Box::new(ddpm(backend, model, variances, precision)?),
         })
     }
 
     pub fn steps(&self) -> usize {
         match &self.times {
             Times::Jacobian(certificate) => certificate.route.steps(),
-            Times::Bridge(times) => times.steps(),
-            Times::Ddpm(steps) => *steps,
+            Times::Bridge(times) => times.steps.len(),
+            Times::Ddpm(variances) => variances.factors.len(),
+        }
+    }
+
+    pub fn network(&self) -> Role {
+        match &self.times {
+            Times::Jacobian(certificate) => certificate.route.network,
+            Times::Bridge(times) => times.network,
+            Times::Ddpm(variances) => variances.network,
         }
     }
 
@@ -49,14 +57,17 @@ impl std::fmt::Display for Setting {
         match &self.times {
             Times::Jacobian(certificate) => certificate.route.fmt(f),
             Times::Bridge(_) => write!(f, "{} bridge steps", self.steps()),
-            Times::Ddpm(steps) => write!(f, "{steps} ddpm steps"),
+            Times::Ddpm(variances) if variances.factors.iter().all(|&x| x == 1.0) => {
+                write!(f, "{} ddpm steps", self.steps())
+            }
+            Times::Ddpm(_) => write!(f, "{} ddpm steps with tuned variances", self.steps()),
         }
     }
 }
 
 impl<B: Backend> Job<'_, B> {
     pub(super) fn setting(&self, model: &Model, sampling: Sampling) -> Result<Setting> {
-        let times = self.times(model, sampling.method, sampling.steps)?;
+        let times = self.times(model, sampling)?;
         let mut precision = sampling.precision.unwrap_or(Precision::Fast);
         if let (true, None, Times::Jacobian(certificate)) = (B::ROUNDS, sampling.precision, &times) {
             let rounding = Rounding::measure(self.backend, model, &certificate.route)?;
@@ -68,20 +79,39 @@ impl<B: Backend> Job<'_, B> {
         Ok(Setting { times, precision })
     }
 
-    fn times(&self, model: &Model, method: Method, steps: Option<usize>) -> Result<Times> {
-        let bridge = model.bridge.iter().find(|times| steps.is_none_or(|steps| steps == times.steps()));
-        match (method, model.certificate(steps), bridge) {
-            (Method::Ddpm, ..) => Ok(Times::Ddpm(steps.unwrap_or(DDPM_STEPS))),
-            (Method::Bridge, _, Some(times)) => Ok(Times::Bridge(times.clone())),
-            (Method::Jacobian, Some(certificate), _) => Ok(Times::Jacobian(certificate.clone())),
-            _ => {
+    fn times(&self, model: &Model, sampling: Sampling) -> Result<Times> {
+        let Sampling { method, steps, network, .. } = sampling;
+        let usual = model.choose(&format!("weighting by {method}"), method.ability(), network)?;
+        let fits =
+            |role, count| network.is_none_or(|only| only == role) && steps.is_none_or(|only| only == count);
+        let stored = match method {
+            Method::Jacobian => {
+                let found = model.jacobian.iter().find(|each| fits(each.route.network, each.route.steps()));
+                found.cloned().map(Times::Jacobian)
+            }
+            Method::Bridge => model
+                .bridge
+                .iter()
+                .find(|each| fits(each.network, each.steps.len()))
+                .cloned()
+                .map(Times::Bridge),
+            Method::Ddpm => Some(Times::Ddpm(
+                match model.ddpm.iter().find(|each| fits(each.network, each.factors.len())) {
+                    Some(variances) => variances.clone(),
+                    None => DdpmVariances::untuned(usual, steps.unwrap_or(DDPM_STEPS))?,
+                },
+            )),
+        };
+        match stored {
+            Some(times) => Ok(times),
+            None => {
                 let mut tuned = model.clone();
-                self.tune(&mut tuned, Tuning { method, steps, ..Tuning::default() })?;
+                self.tune(&mut tuned, Tuning { method, steps, network, ..Tuning::default() })?;
                 let option = steps.map_or(String::new(), |steps| format!(" --steps {steps}"));
                 self.progress.note(&format!(
                     "tuned for this run only; `boltzjump tune MODEL --method {method}{option} --out FILE` keeps the result"
                 ));
-                self.times(&tuned, method, steps)
+                self.times(&tuned, sampling)
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The models that come with the program.
 
 use crate::model::Model;
+use crate::target::System;
 use crate::{Error, Result};
 use std::path::Path;
 
@@ -9,8 +10,11 @@ const SHIPPED: [(&str, &[u8]); 2] = [
     ("water-3", include_bytes!("../../models/water-3/model.safetensors")),
 ];
 
-/// A shipped model by its name, or else a model file. `./NAME` is a file with a shipped name.
+/// A shipped model, a mixture's exact score, or else a model file. `./NAME` is a file with a built-in name.
 pub fn open_model(name: &Path) -> Result<Model> {
+    if let Some(Ok(System::Mixture(mixture))) = name.to_str().map(System::builtin) {
+        return Ok(Model::exact(mixture));
+    }
     match SHIPPED.iter().find(|(shipped, _)| name.as_os_str() == *shipped) {
         Some((_, bytes)) => Model::from_bytes(bytes),
         None if name.try_exists().map_err(Error::io(name))? => Model::load(name),
@@ -19,9 +23,18 @@ pub fn open_model(name: &Path) -> Result<Model> {
             Err(Error::file(
                 name,
                 format!(
-                    "no such file, and no shipped model ({names}) has this name; `boltzjump fit SYSTEM` makes a model"
+                    "no such file, and no shipped model ({names}) or mixture has this name; `boltzjump fit SYSTEM` makes a model"
                 ),
             ))
         }
     }
+}
+
+/// A built-in system, or else that of a model file.
+pub fn open_system(name: &Path, temperature: Option<f64>) -> Result<System> {
+    let system = match System::builtin(&name.to_string_lossy()) {
+        Err(_) if name.is_file() => Model::load(name)?.system,
+        builtin => builtin?,
+    };
+    temperature.into_iter().try_fold(system, System::with_temperature)
 }

@@ -1,19 +1,22 @@
 //! One stage of training, from a recipe to a model.
 
-use super::{Job, LossSettings, Recipe};
-use crate::backend::{Backend, Precision};
+use super::frames::read_training_frames;
+use super::quality::Monitor;
+use super::{Job, Recipe, draw_frames};
+use crate::backend::Backend;
 use crate::error::require;
-use crate::model::{Model, Role, Route, Trained};
-use crate::nets::Egnn;
+use crate::model::{Model, Role, Trained};
+use crate::nets::{Architecture, Kind};
 use crate::target::System;
-use crate::train::{Bctm, Data, Denoising, Finish, Objective, Report, Trainer};
+use crate::train::{Data, Report, Trainer};
 use crate::{Error, Result, io};
 use half::f16;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-/// Fourth-order steps in which the teacher crosses all times while a network is finished.
-const TEACHER_STEPS: usize = 8;
+/// Frames kept from training, to measure the samples by. Of a user's file, it is at most a twentieth.
+const HELD_OUT: usize = 1000;
+const HELD_OUT_SHARE: usize = 20;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Where training starts, besides its recipe.
@@ -39,20 +42,36 @@ impl Records<'_> {
     }
 }
 
+/// The frames that a model is trained on, and some that it never sees.
+pub(super) struct Material<B: Backend> {
+    data: Data<B>,
+    held_out: Vec<f64>,
+}
+
 impl<B: Backend> Job<'_, B> {
     /// Trains one network into the new folder `out`, which gets `model.safetensors` and `loss.csv`.
     pub fn train(&self, recipe: &Recipe, sources: Sources, out: &Path) -> Result<Model> {
         recipe.validate()?;
-        let role = recipe.loss.role();
-        match &sources.from {
-            Some(model) if role != Role::Denoiser => drop(model.trained(Role::Denoiser)?),
-            from => require!(
-                from.is_some() || role == Role::Denoiser,
-                "a {role} network is distilled from a denoiser: name a model that has one with --from"
-            ),
+        if recipe.loss.is_distilled() {
+            let role = recipe.loss.role();
+            let missing = || {
+                format!(
+                    "this {role} network is distilled from a denoiser: name a model that has one with --from"
+                )
+            };
+            sources.from.as_ref().ok_or_else(|| Error::Invalid(missing()))?.trained(Role::Denoiser)?;
         }
+        let system = match (recipe.system()?, &sources.data) {
+            (Some(system), _) => system,
+            (None, Some(path)) => super::frames::system_of(path)?,
+            (None, None) => {
+                return Err(Error::Invalid(
+                    "the recipe names no `system`, so it needs frames from --data".into(),
+                ));
+            }
+        };
         super::check_folder(out)?;
-        let (mut model, data) = self.prepare(recipe.system()?, sources, recipe.frames, recipe.seed)?;
+        let (mut model, data) = self.prepare(system, sources, recipe)?;
         let (checkpoint, log) = (out.join("checkpoint.safetensors"), out.join("loss.csv"));
         self.train_stage(
             &mut model,
@@ -69,44 +88,51 @@ impl<B: Backend> Job<'_, B> {
         &self,
         system: System,
         sources: Sources,
-        frames: usize,
-        seed: u64,
-    ) -> Result<(Model, Data<B>)> {
-        if let Some(System { name, temperature, .. }) =
-            sources.from.as_ref().map(|model| &model.system).filter(|other| **other != system)
-        {
-            return Err(Error::Invalid(format!(
-                "the model to start from is of {name} at {temperature} K, but this run is of {} at {} K",
-                system.name, system.temperature
-            )));
+        recipe: &Recipe,
+    ) -> Result<(Model, Material<B>)> {
+        if let Some(other) = sources.from.as_ref().map(|model| &model.system) {
+            require!(*other == system, "the model to start from is of {other}, but this run is of {system}");
         }
-        let frames = match &sources.data {
-            Some(path) => super::read_training_frames(&system, path)?,
-            None => super::mcmc(&system, frames, seed, self.progress)?.frames,
+        let n = system.space().coordinates();
+        let (frames, held_out) = match &sources.data {
+            Some(path) => hold_out(&read_training_frames(&system, path)?, n),
+            None => {
+                let count = recipe.frames.saturating_add(HELD_OUT);
+                let mut frames = draw_frames(&system, count, recipe.seed, self.progress)?.frames;
+                let held_out = frames.split_off(recipe.frames * n);
+                (frames, held_out)
+            }
         };
         let model = sources.from.map_or_else(|| Model::untrained(system, &frames), Ok)?;
-        let data = Data::new(self.backend, &model, &frames)?;
-        Ok((model, data))
+        let data = Data::new(self.backend, &model, &frames, recipe.forces)?;
+        Ok((model, Material { data, held_out }))
     }
 
     pub(super) fn train_stage(
         &self,
         model: &mut Model,
-        data: &Data<B>,
+        Material { data, held_out }: &Material<B>,
         recipe: &Recipe,
         records: Records,
     ) -> Result<()> {
         let (role, started) = (recipe.loss.role(), Instant::now());
-        // The latest network up to this role, if it has the shape asked for.
-        let earlier = model.networks.range(..=role).next_back().map(|(_, trained)| trained);
-        let architecture = recipe.network.or(earlier.map(|trained| trained.architecture)).unwrap_or_default();
-        let egnn = Egnn::new(architecture, &model.topology)?;
-        self.check_device(&egnn)?;
+        let mut earlier = recipe.loss.ancestors().into_iter().filter_map(|role| model.networks.get(&role));
+        let earlier = earlier.find(|trained| trained.architecture.kind != Kind::Exact);
+        let usual = Architecture::of(if model.space().is_point() { Kind::Mlp } else { Kind::Egnn });
+        let architecture = match recipe.network {
+            Some(settings) => {
+                settings.architecture(earlier.map_or(usual, |trained| trained.architecture).kind)
+            }
+            None => earlier.map_or(usual, |trained| trained.architecture),
+        };
+        let design = model.design_of(architecture)?;
+        self.check_device(&design)?;
         let start = match earlier.filter(|trained| trained.architecture == architecture) {
             Some(trained) => trained.widened(),
-            None => egnn.initial_parameters(recipe.seed),
+            None => design.initial_parameters(recipe.seed),
         };
-        let (objective, route) = self.objective(model, recipe.loss)?;
+        let (objective, route) =
+            (recipe.loss.objective(self.backend, model)?, recipe.loss.route(model.scaling));
         let with_network = |step: u64, parameters: &[f16]| {
             let (mut model, settings) =
                 (model.clone(), serde_json::json!({ "recipe": recipe, "steps_done": step }));
@@ -114,22 +140,30 @@ impl<B: Backend> Job<'_, B> {
                 role,
                 Trained { architecture, route: route.clone(), parameters: parameters.to_vec() },
             );
-            model.history.push(self.stage(settings, started));
+            model.history.push(self.stage(Some(role), settings, started));
             model
         };
 
         self.progress.begin(&format!("training the {role} network"), recipe.steps);
-        let mut log = String::from("step,seconds,loss,gradient_norm,learning_rate\n");
+        let mut log =
+            String::from("step,seconds,loss,gradient_norm,learning_rate,wasserstein,energy_wasserstein\n");
+        let mut monitor = records.log.map(|_| Monitor::new(held_out, recipe));
         let (mut done, mut latest, mut saved) = (0, Vec::new(), started);
         let Recipe { optimiser, steps, batch, seed, .. } = *recipe;
         let trainer =
             Trainer { backend: self.backend, data, objective: &*objective, optimiser, steps, batch, seed };
-        let outcome = trainer.run(egnn, &start, |report| {
+        let outcome = trainer.run(design, &start, |report| {
             let Report { step, loss, gradient_norm, learning_rate, parameters } = report;
             self.progress.advance(step - done);
             (done, latest) = (step, parameters);
             let seconds = started.elapsed().as_secs_f64();
-            log += &format!("{step},{seconds:.2},{loss:.6e},{gradient_norm:.4e},{learning_rate:.4e}\n");
+            log += &format!("{step},{seconds:.2},{loss:.6e},{gradient_norm:.4e},{learning_rate:.4e}");
+            let distances = match monitor.as_mut().filter(|monitor| monitor.is_due(step)) {
+                Some(monitor) => monitor.measure(self.backend, &with_network(done, &latest), step)?,
+                None => [None; 2],
+            };
+            log.extend(distances.map(|distance| distance.map_or(",".into(), |x| format!(",{x:.4e}"))));
+            log.push('\n');
             if saved.elapsed() > CHECKPOINT_INTERVAL {
                 records.write(&with_network(done, &latest), &log)?;
                 saved = Instant::now();
@@ -148,32 +182,17 @@ impl<B: Backend> Job<'_, B> {
             (outcome, _) => outcome,
         }
     }
+}
 
-    /// The loss, and the route that it finishes, if any.
-    fn objective(
-        &self,
-        model: &Model,
-        loss: LossSettings,
-    ) -> Result<(Box<dyn Objective<B> + '_>, Option<Route>)> {
-        let teacher = || model.network(self.backend, Role::Denoiser, Precision::Fast);
-        Ok(match loss {
-            LossSettings::Denoiser {} => (Box::new(Denoising { weight: 1.0 }), None),
-            LossSettings::Bctm { denoising_weight: weight } => {
-                (Box::new(Bctm { teacher: teacher()?, denoising: Denoising { weight } }), None)
-            }
-            LossSettings::Finished { jumps, knee, backward_weight } => {
-                let route = Route { network: Role::Finished, angles: model.scaling.clock(knee).grid(jumps) };
-                let teacher_steps = TEACHER_STEPS.div_ceil(jumps);
-                (
-                    Box::new(Finish {
-                        teacher: teacher()?,
-                        route: route.clone(),
-                        teacher_steps,
-                        backward_weight,
-                    }),
-                    Some(route),
-                )
-            }
-        })
+/// Splits off evenly spaced frames of `n` coordinates, since a user's file may be in any order.
+fn hold_out(frames: &[f64], n: usize) -> (Vec<f64>, Vec<f64>) {
+    let spacing = (frames.len() / n).div_ceil(HELD_OUT).max(HELD_OUT_SHARE);
+    let (mut kept, mut held_out) = (Vec::with_capacity(frames.len()), Vec::new());
+    for (run, frames) in frames.chunks(spacing * n).enumerate() {
+        // The place moves on from run to run, or interleaved chains would lose one of their number.
+        let place = run % (frames.len() / n) * n;
+        held_out.extend(&frames[place..place + n]);
+        kept.extend(frames[..place].iter().chain(&frames[place + n..]));
     }
+    (kept, held_out)
 }

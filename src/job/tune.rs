@@ -1,22 +1,25 @@
 //! Tuning: choosing a sampler's times, and measuring its bias.
 
-use super::{Job, MIN_FRAMES, mcmc};
+use super::setting::DDPM_STEPS;
+use super::{Job, MIN_FRAMES, draw_frames};
 use crate::Result;
 use crate::backend::{Backend, Noise};
 use crate::error::require;
-use crate::model::{MAX_STEPS, Model, Role};
-use crate::sample::{BridgeTuning, Method, RouteSearch, certify};
+use crate::model::{DdpmVariances, MAX_STEPS, Model, Role};
+use crate::sample::{BridgeSettings, BridgeTuning, Method, RouteSearch, certify, tune_ddpm};
 use serde::Serialize;
 use std::time::Instant;
 
 const BRIDGE_STEPS: usize = 10;
-const BRIDGE_ROUNDS: u64 = 300;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Tuning {
     pub method: Method,
     /// Without a count, the best one is found and becomes the model's default.
     pub steps: Option<usize>,
+    /// If absent, the best for `jacobian`, and otherwise as [`Model::choose`] has it.
+    pub network: Option<Role>,
+    pub bridge: BridgeSettings,
     /// Frames of the target to choose with, and as many again to measure the bias.
     pub frames: usize,
     pub seed: u64,
@@ -24,7 +27,14 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { method: Method::Jacobian, steps: None, frames: 10_000, seed: 0 }
+        Self {
+            method: Method::Jacobian,
+            steps: None,
+            network: None,
+            bridge: BridgeSettings::default(),
+            frames: 10_000,
+            seed: 0,
+        }
     }
 }
 
@@ -38,36 +48,60 @@ fn store<T>(list: &mut Vec<T>, new: T, steps: fn(&T) -> usize, default: bool) {
 impl<B: Backend> Job<'_, B> {
     /// Adds tuned times to `model`.
     pub fn tune(&self, model: &mut Model, tuning: Tuning) -> Result<()> {
-        let (Tuning { method, steps, frames, seed }, started) = (tuning, Instant::now());
-        require!(method != Method::Ddpm, "ddpm has nothing to tune: sample with any --steps");
+        let (Tuning { method, steps, network, bridge, frames: count, seed }, started) =
+            (tuning, Instant::now());
+        model.system.target()?;
+        let most = if method == Method::Ddpm { DdpmVariances::MAX_STEPS } else { MAX_STEPS };
+        require!(steps.is_none_or(|steps| (1..=most).contains(&steps)), "{method} takes 1 to {most} steps");
+        require!(count >= MIN_FRAMES, "tuning needs at least {MIN_FRAMES} frames, not {count}");
         require!(
-            steps.is_none_or(|steps| (1..=MAX_STEPS).contains(&steps)),
-            "{method} takes 1 to {MAX_STEPS} steps"
+            method == Method::Bridge || bridge == BridgeSettings::default(),
+            "--objective, --search and --matched-variances are for --method bridge, not {method}"
         );
-        require!(frames >= MIN_FRAMES, "tuning needs at least {MIN_FRAMES} frames, not {frames}");
-        if method == Method::Bridge {
-            model.trained(Role::Bctm)?;
-        }
+        let usual = model.choose(&format!("weighting by {method}"), method.ability(), network)?;
         self.check_device_for(model)?;
         // Seeds that training does not use, so that these frames are new to the networks.
         let [choosing, measuring] = [1, 2].map(|draw| Noise { seed, draw, first: 0 }.key());
-        let (backend, progress) = (self.backend, self.progress);
-        let frames = &mcmc(&model.system, frames, choosing, progress)?.frames;
+        let (backend, progress, default) = (self.backend, self.progress, steps.is_none());
+        let frames = &draw_frames(&model.system, count, choosing, progress)?.frames;
 
-        if method == Method::Bridge {
-            progress.begin("tuning the bridge", BRIDGE_ROUNDS);
-            let start = BridgeTuning::<B>::start(model.scaling, steps.unwrap_or(BRIDGE_STEPS));
-            let times = BridgeTuning { backend, model, frames, seed: choosing, rounds: BRIDGE_ROUNDS }
-                .run(&start, progress)?;
-            store(&mut model.bridge, times, |times| times.steps(), steps.is_none());
-        } else {
-            let route = RouteSearch { backend, model, steps, frames, seed: choosing, progress }.run()?;
-            let held_out = mcmc(&model.system, tuning.frames, measuring, progress)?;
-            progress.begin(&format!("certifying {route}"), 2 * tuning.frames as u64);
-            let certificate = certify(backend, model, &route, &held_out, measuring, progress)?;
-            store(&mut model.jacobian, certificate, |certificate| certificate.route.steps(), steps.is_none());
+        match method {
+            Method::Jacobian => {
+                let route =
+                    RouteSearch { backend, model, steps, network, frames, seed: choosing, progress }.run()?;
+                let held_out = draw_frames(&model.system, count, measuring, progress)?;
+                progress.begin(&format!("certifying {route}"), 2 * count as u64);
+                let certificate = certify(
+                    backend,
+                    model,
+                    &route,
+                    (&held_out.frames, held_out.effective),
+                    measuring,
+                    progress,
+                )?;
+                store(&mut model.jacobian, certificate, |certificate| certificate.route.steps(), default);
+            }
+            Method::Bridge => {
+                let tuning = BridgeTuning {
+                    backend,
+                    model,
+                    network: usual,
+                    settings: bridge,
+                    frames,
+                    seed: choosing,
+                    progress,
+                };
+                let times = tuning.run(steps.unwrap_or(BRIDGE_STEPS))?;
+                store(&mut model.bridge, times, |times| times.steps.len(), default);
+            }
+            Method::Ddpm => {
+                progress.begin("tuning the variances", count as u64);
+                let untuned = DdpmVariances::untuned(usual, steps.unwrap_or(DDPM_STEPS))?;
+                let variances = tune_ddpm(backend, model, &untuned, (frames, choosing), progress)?;
+                store(&mut model.ddpm, variances, |variances| variances.factors.len(), default);
+            }
         }
-        model.history.push(self.stage(serde_json::json!({ "tuning": tuning }), started));
+        model.history.push(self.stage(None, serde_json::json!({ "tuning": tuning }), started));
         Ok(())
     }
 }

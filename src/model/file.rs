@@ -11,8 +11,8 @@ const FORMAT_VERSION: u32 = 1;
 const METADATA_KEY: &str = "boltzjump";
 /// The tensor that holds the CRC-32 of the metadata and then of all other tensors, by name.
 const CHECKSUM: &str = "crc32";
-/// Three networks of the largest shape take 160 MB.
-const MAX_BYTES: u64 = 256 << 20;
+/// A network of the largest shape takes 53 MB, and a model may have eight.
+const MAX_BYTES: u64 = 512 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Header<M> {
@@ -40,7 +40,7 @@ impl Model {
         let header = serde_json::to_string(&Header { format_version: FORMAT_VERSION, model: self })?;
         let mut tensors = Vec::new();
         for (&role, trained) in &self.networks {
-            for (name, block) in self.egnn(role).map_err(Error::other)?.named_blocks() {
+            for (name, block) in self.design(role).map_err(Error::other)?.named_blocks() {
                 let bytes = bytemuck::cast_slice(&trained.parameters[block.range()]);
                 let view =
                     TensorView::new(Dtype::F16, vec![block.rows, block.cols], bytes).map_err(Error::other)?;
@@ -89,11 +89,9 @@ impl Model {
 
         let mut model = serde_json::from_str::<Header<Self>>(header).map_err(|e| damaged(&e))?.model;
         model.validate().map_err(|e| damaged(&e))?;
-        for (role, trained) in &mut model.networks {
-            for (name, block) in crate::nets::Egnn::new(trained.architecture, &model.topology)
-                .map_err(|e| damaged(&e))?
-                .named_blocks()
-            {
+        let designs: Result<Vec<_>> = model.networks.keys().map(|&role| model.design(role)).collect();
+        for ((role, trained), design) in model.networks.iter_mut().zip(designs.map_err(|e| damaged(&e))?) {
+            for (name, block) in design.named_blocks() {
                 let view = tensors.tensor(&format!("{role}.{name}")).map_err(|e| damaged(&e))?;
                 if view.dtype() != Dtype::F16 || view.shape() != [block.rows, block.cols] {
                     return Err(damaged(&format!(

@@ -2,7 +2,7 @@
 //!
 //! Each takes its times as pairs `(from, to)`: one for each sample, or one for all.
 
-use super::Scaling;
+use super::{Role, Scaling};
 use crate::autograd::{Tape, Value};
 use crate::backend::{Backend, Scale, Scale::Rows, Tensor, for_rows};
 use crate::nets::{Conditioning, Field};
@@ -16,31 +16,35 @@ pub fn factors<B: Backend, T: Sync>(
     backend.upload(items.len(), 1, &for_rows::<B, _>(items.len(), |row| factor(&items[row]) as f32))
 }
 
-/// One network evaluation: `y′ = cos Δ·y + sin Δ·F(y, from, to)` with `Δ = from − to`.
+/// One network evaluation: `y′ = α·y + β·F(y, from, to)`. Every kind of model is of this form.
 pub struct Jump<B: Backend> {
     times: Conditioning<B>,
-    cos: Tensor<B>,
-    sin: Tensor<B>,
+    alpha: Tensor<B>,
+    beta: Tensor<B>,
 }
 
 impl<B: Backend> Jump<B> {
-    pub fn new(backend: &B, scaling: Scaling, times: &[(f64, f64)]) -> Self {
-        Self {
-            times: scaling.conditioning(backend, times),
-            cos: factors(backend, times, |(from, to)| (from - to).cos()),
-            sin: factors(backend, times, |(from, to)| (from - to).sin()),
-        }
+    /// With the coefficients of `role`.
+    pub fn new(backend: &B, role: Role, scaling: Scaling, times: &[(f64, f64)]) -> Self {
+        let coefficients = for_rows::<B, _>(times.len(), |row| role.coefficients(times[row]));
+        Self::with(backend, scaling, times, &coefficients)
+    }
+
+    /// With any `[α, β]`.
+    pub fn with(backend: &B, scaling: Scaling, times: &[(f64, f64)], coefficients: &[[f64; 2]]) -> Self {
+        let [alpha, beta] = [0, 1].map(|which| factors(backend, coefficients, |both| both[which]));
+        Self { times: scaling.conditioning(backend, times), alpha, beta }
     }
 
     /// The jump whose samples take these rows of this one's times.
     pub fn gather(&self, backend: &B, rows: &[u32]) -> Self {
-        let [cos, sin] = [&self.cos, &self.sin].map(|factors| backend.gather(factors, rows));
-        Self { times: self.times.gather(backend, rows), cos, sin }
+        let [alpha, beta] = [&self.alpha, &self.beta].map(|factors| backend.gather(factors, rows));
+        Self { times: self.times.gather(backend, rows), alpha, beta }
     }
 
     pub fn apply<'a>(&'a self, tape: &mut Tape<'a, B>, field: &Field<'a, B>, y: &Value<B>) -> Value<B> {
         let velocity = field.at(tape, y, &self.times);
-        tape.combine([(Rows(&self.cos), y), (Rows(&self.sin), &velocity)])
+        tape.combine([(Rows(&self.alpha), y), (Rows(&self.beta), &velocity)])
     }
 }
 

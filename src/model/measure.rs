@@ -5,18 +5,49 @@ use crate::Result;
 use crate::backend::{Graph, Length};
 use crate::error::require;
 use crate::nets::Topology;
-use crate::target::{System, Target};
+use crate::target::System;
 
 /// Distances looked at in all, which is plenty for a mean and a spread.
 const MAX_DISTANCES: usize = 4_000_000;
 const BINS: usize = 40;
+/// Of a user's points, whose own spread may be zero in some direction.
+const FINEST_WIDTH: f64 = 0.02;
 
-/// `frames` are centred, in the system's unit.
-pub fn measure(system: &System, frames: &[f64]) -> Result<(Scaling, Topology)> {
-    let (space, classes) = (system.space(), system.classes());
+/// `frames` are centred or, if they are points, have had the model's origin subtracted.
+pub fn measure(system: &System, frames: &[f64]) -> Result<(Scaling, Option<Topology>)> {
+    let space = system.space();
     let count = frames.len() / space.coordinates();
     let length = (frames.iter().map(|x| x * x).sum::<f64>() / (count * space.freedoms()) as f64).sqrt();
+    require!(
+        length.is_normal(),
+        "the training frames have a spread of {length}; they must differ, and be of a usable size"
+    );
+    let stiffest = match system {
+        System::Mixture(mixture) => mixture.variance.sqrt() / length,
+        _ if space.is_point() => (neighbourhood(frames, space.dim) / length).max(FINEST_WIDTH),
+        _ => return measure_particles(system, frames, length),
+    };
+    Ok((Scaling { length, stiffest }, None))
+}
 
+/// The median, for each coordinate, of the distance within which a point has a hundredth of the others.
+fn neighbourhood(points: &[f64], dim: usize) -> f64 {
+    let some = |most: usize| points.chunks_exact(dim).step_by((points.len() / dim).div_ceil(most));
+    let radius = |centre: &[f64]| {
+        let distance = |point: &[f64]| point.iter().zip(centre).map(|(a, b)| (a - b).powi(2)).sum::<f64>();
+        quantile(some(5000).map(distance).collect(), 0.01)
+    };
+    (quantile(some(200).map(radius).collect(), 0.5) / (2 * dim) as f64).sqrt()
+}
+
+fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
+    let place = (share * values.len() as f64) as usize;
+    *values.select_nth_unstable_by(place, f64::total_cmp).1
+}
+
+fn measure_particles(system: &System, frames: &[f64], length: f64) -> Result<(Scaling, Option<Topology>)> {
+    let (space, classes) = (system.space(), system.classes());
+    let count = frames.len() / space.coordinates();
     let mut distances = vec![Vec::new(); classes.edge_count];
     for frame in
         frames.chunks_exact(space.coordinates()).step_by((count * space.edges()).div_ceil(MAX_DISTANCES))
@@ -37,10 +68,10 @@ pub fn measure(system: &System, frames: &[f64]) -> Result<(Scaling, Topology)> {
     let stiffest = lengths.iter().map(|length| f64::from(length.spread)).fold(1.0, f64::min) / 2f64.sqrt();
     Ok((
         Scaling { length, stiffest },
-        Topology {
+        Some(Topology {
             atom_classes: classes.atoms,
             graph: Graph { space, edge_classes: classes.edges, lengths },
-        },
+        }),
     ))
 }
 

@@ -3,38 +3,22 @@
 mod file;
 pub mod flow;
 mod measure;
+mod role;
 mod schedule;
 mod time;
 
-pub use schedule::{BIAS_LIMIT, BridgeTimes, Certificate, MAX_STEPS, Route};
+pub use role::{Ability, Role};
+pub use schedule::{BIAS_LIMIT, BridgeStep, BridgeTimes, Certificate, DdpmVariances, MAX_STEPS, Route};
 pub use time::{Clock, MAX_NOISE, Scaling};
 
 use crate::backend::{Backend, Precision};
 use crate::error::require;
-use crate::nets::{Architecture, Egnn, Network, Topology};
-use crate::target::{System, Target};
-use crate::{Error, Result};
+use crate::nets::{Architecture, Design, Kind, Network, Topology};
+use crate::target::{Mixture, System};
+use crate::{Error, Result, Space};
 use half::f16;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-
-/// What a network was trained to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    /// Gives the ODE's velocity.
-    Denoiser,
-    /// Jumps between any two times, in either direction.
-    Bctm,
-    /// Jumps between neighbouring times of one route, in either direction.
-    Finished,
-}
-
-impl std::fmt::Display for Role {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -57,6 +41,8 @@ impl Trained {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Stage {
+    /// The network that it trained, if any.
+    pub network: Option<Role>,
     /// The recipe or the tuning settings, seed included.
     pub settings: serde_json::Value,
     pub device: String,
@@ -70,44 +56,115 @@ pub struct Stage {
 pub struct Model {
     pub system: System,
     pub scaling: Scaling,
-    pub topology: Topology,
+    /// What is subtracted from a frame before it is scaled: the mean of a user's points, and otherwise zero.
+    pub origin: Vec<f64>,
+    /// Particles have one.
+    pub topology: Option<Topology>,
     pub networks: BTreeMap<Role, Trained>,
-    /// Tuned settings with different step counts. In both lists the first is the default.
+    /// Tuned settings with different step counts. In each list the first is the default.
     pub jacobian: Vec<Certificate>,
     pub bridge: Vec<BridgeTimes>,
+    pub ddpm: Vec<DdpmVariances>,
     pub history: Vec<Stage>,
 }
 
 impl Model {
-    /// A model with no networks yet, scaled to centred `frames` of `system`.
-    pub fn untrained(system: System, frames: &[f64]) -> Result<Self> {
-        let (scaling, topology) = measure::measure(&system, frames)?;
-        Ok(Self {
+    /// A model with no networks yet.
+    pub fn new(system: System, scaling: Scaling, topology: Option<Topology>) -> Self {
+        Self {
+            origin: vec![0.0; system.space().coordinates()],
             system,
             scaling,
             topology,
             networks: BTreeMap::new(),
             jacobian: Vec::new(),
             bridge: Vec::new(),
+            ddpm: Vec::new(),
             history: Vec::new(),
-        })
+        }
+    }
+
+    /// A model with no networks yet, scaled to centred `frames` of `system`.
+    pub fn untrained(system: System, frames: &[f64]) -> Result<Self> {
+        let mut origin = vec![0.0; system.space().coordinates()];
+        if matches!(system, System::Data(space) if space.is_point()) {
+            let (dim, count) = (origin.len(), frames.len() / origin.len());
+            origin =
+                (0..dim).map(|axis| frames[axis..].iter().step_by(dim).sum::<f64>() / count as f64).collect();
+        }
+        let moved: Vec<f64> =
+            frames.iter().zip(origin.iter().cycle()).map(|(x, origin)| x - origin).collect();
+        let (scaling, topology) = measure::measure(&system, &moved)?;
+        Ok(Self { origin, ..Self::new(system, scaling, topology) })
+    }
+
+    /// The analytic score as the denoiser, and the solution of its ODE as the BCTM. The unit of length is a
+    /// power of two, so that `gmm-2` keeps its own.
+    pub fn exact(mixture: Mixture) -> Self {
+        let length = mixture.size().log2().floor().exp2();
+        let scaling = Scaling { length, stiffest: mixture.variance.sqrt() / length };
+        let exact =
+            Trained { architecture: Architecture::of(Kind::Exact), route: None, parameters: Vec::new() };
+        let networks = [Role::Denoiser, Role::Bctm].map(|role| (role, exact.clone())).into();
+        Self { networks, ..Self::new(System::Mixture(mixture), scaling, None) }
+    }
+
+    pub fn space(&self) -> Space {
+        self.system.space()
     }
 
     pub fn trained(&self, role: Role) -> Result<&Trained> {
         self.networks.get(&role).ok_or_else(|| {
-            Error::Invalid(format!("this needs a {role} network, which the model lacks; `boltzjump train` adds one with `kind = \"{role}\"`"))
+            let (held, kind) = (role::list(self.networks.keys(), "and"), role.loss());
+            Error::Invalid(format!(
+                "this needs a {role} network, which the model lacks (it has {held}); `boltzjump train` adds one with \
+                 `kind = \"{kind}\"`"
+            ))
         })
     }
 
-    pub fn egnn(&self, role: Role) -> Result<Egnn> {
-        Egnn::new(self.trained(role)?.architecture, &self.topology)
+    /// The network that is `asked` for or else, among those with the ability, the denoiser or the one trained
+    /// last. `task` is for the error.
+    pub fn choose(&self, task: &str, ability: Ability, asked: Option<Role>) -> Result<Role> {
+        let held: Vec<Role> =
+            self.networks.keys().copied().filter(|&role| asked.is_none_or(|asked| asked == role)).collect();
+        asked.map(|role| self.trained(role)).transpose()?;
+        let age = |&role: &Role| {
+            (role == Role::Denoiser, self.history.iter().rposition(|stage| stage.network == Some(role)))
+        };
+        held.iter().copied().filter(|role| ability.roles().contains(role)).max_by_key(age).ok_or_else(|| {
+            Error::Invalid(format!(
+                "{task} needs a network that {ability}, and {} cannot. A {} network can, and `boltzjump train` adds one",
+                role::list(&held, "and"),
+                role::list(ability.roles(), "or"),
+            ))
+        })
+    }
+
+    pub fn design(&self, role: Role) -> Result<Design> {
+        self.design_of(self.trained(role)?.architecture)
+    }
+
+    pub fn design_of(&self, architecture: Architecture) -> Result<Design> {
+        let system = &self.system;
+        match (architecture.kind, &self.topology, system) {
+            (Kind::Egnn, Some(topology), _) => Design::egnn(architecture, topology),
+            (Kind::Mlp, ..) => Design::mlp(architecture, self.space()),
+            (Kind::Exact, _, System::Mixture(mixture)) => {
+                Ok(Design::exact(mixture.in_units_of(self.scaling.length)))
+            }
+            (Kind::Egnn, ..) => {
+                Err(Error::Invalid(format!("an EGNN needs particles, and {system} has none; use an mlp")))
+            }
+            (Kind::Exact, ..) => Err(Error::Invalid(format!("{system} has no analytic score"))),
+        }
     }
 
     pub fn network<B: Backend>(&self, backend: &B, role: Role, precision: Precision) -> Result<Network<B>> {
         let parameters = self.trained(role)?.widened();
         Ok(Network::new(
             backend,
-            self.egnn(role)?,
+            self.design(role)?,
             &backend.upload(1, parameters.len(), &parameters),
             precision,
         ))
@@ -121,20 +178,40 @@ impl Model {
     /// Adds or replaces a network, and forgets what was tuned on the old one.
     pub fn set_network(&mut self, role: Role, trained: Trained) {
         self.jacobian.retain(|certificate| certificate.route.network != role);
-        self.bridge.retain(|_| role != Role::Bctm);
+        self.bridge.retain(|times| times.network != role);
+        self.ddpm.retain(|variances| variances.network != role);
         self.networks.insert(role, trained);
     }
 
     /// Centred frames of the system as the networks take them.
     pub fn scaled(&self, frames: &[f64]) -> Vec<f32> {
-        frames.iter().map(|x| (x / self.scaling.length) as f32).collect()
+        frames
+            .iter()
+            .zip(self.origin.iter().cycle())
+            .map(|(x, origin)| ((x - origin) / self.scaling.length) as f32)
+            .collect()
+    }
+
+    /// The inverse of [`Self::scaled`].
+    pub fn unscaled(&self, frames: &[f32]) -> Vec<f32> {
+        let origins = self.origin.iter().cycle();
+        frames
+            .iter()
+            .zip(origins)
+            .map(|(&x, origin)| (f64::from(x) * self.scaling.length + origin) as f32)
+            .collect()
+    }
+
+    /// The logarithm of the unit of volume, in the system's.
+    pub fn log_volume(&self) -> f64 {
+        self.space().freedoms() as f64 * self.scaling.length.ln()
     }
 
     fn validate(&self) -> Result<()> {
         self.system.validate()?;
-        self.topology.validate()?;
         require!(
-            self.system.space() == self.topology.graph.space,
+            self.topology.iter().all(|topology| topology.graph.space == self.space())
+                && self.origin.len() == self.space().coordinates(),
             "the system and the network have different atoms"
         );
         require!(
@@ -147,6 +224,7 @@ impl Model {
             .map(|certificate| &certificate.route)
             .chain(finished)
             .try_for_each(Route::validate)?;
+        self.ddpm.iter().try_for_each(DdpmVariances::validate)?;
         self.bridge.iter().try_for_each(BridgeTimes::validate)
     }
 }

@@ -1,6 +1,6 @@
 //! The samplers' tuned times, as a model stores them.
 
-use super::Role;
+use super::{MAX_NOISE, Role};
 use crate::Result;
 use crate::error::require;
 use serde::{Deserialize, Serialize};
@@ -45,9 +45,9 @@ impl Route {
 impl std::fmt::Display for Route {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let kind = match self.network {
-            Role::Denoiser => "denoiser midpoint step",
-            Role::Bctm => "BCTM jump",
-            Role::Finished => "finished BCTM jump",
+            Role::Denoiser => "denoiser midpoint step".into(),
+            Role::Finished => "finished BCTM jump".into(),
+            other => other.to_string().to_uppercase() + " jump",
         };
         write!(f, "{} {kind}{}", self.steps(), if self.steps() == 1 { "" } else { "s" })
     }
@@ -88,29 +88,68 @@ impl std::fmt::Display for Certificate {
     }
 }
 
-/// The times of the `bridge` sampler, each as a logit of its share of the range open to it.
+/// The noise levels `t` of one step of the `bridge` sampler, between `low` and the next step's `low`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BridgeStep {
+    /// Where the jump down lands, before noise takes it to `low`.
+    pub down: f64,
+    pub low: f64,
+    /// Where the jump up from `low` lands, before noise takes it to the next step.
+    pub up: f64,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BridgeTimes {
-    /// For step `n = 1, 2, …`: those of `t_{n−1}`, `r_{n−1}` and `p_{n−1}`. The very first is unused.
-    pub logits: Vec<[f64; 3]>,
+    pub network: Role,
+    /// From the data up.
+    pub steps: Vec<BridgeStep>,
 }
 
 impl BridgeTimes {
-    /// Past this, a variance would round to zero.
-    pub const MAX_LOGIT: f64 = 12.0;
+    /// Each step, and the level at its upper end.
+    pub fn spans(&self) -> impl Iterator<Item = (BridgeStep, f64)> {
+        self.steps.iter().copied().zip(self.steps.iter().skip(1).map(|step| step.low).chain([MAX_NOISE]))
+    }
 
-    pub fn steps(&self) -> usize {
-        self.logits.len()
+    pub fn validate(&self) -> Result<()> {
+        let ordered =
+            |(BridgeStep { down, low, up }, high)| 0.0 < down && down < low && low <= up && up < high;
+        require!(
+            (1..=MAX_STEPS).contains(&self.steps.len()) && self.spans().all(ordered),
+            "a bridge needs 1 to {MAX_STEPS} steps, whose times rise to {MAX_NOISE}"
+        );
+        Ok(())
+    }
+}
+
+/// The variances of the `ddpm` sampler's steps down.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DdpmVariances {
+    pub network: Role,
+    /// From the data up, each as a multiple of the posterior's variance.
+    pub factors: Vec<f64>,
+}
+
+impl DdpmVariances {
+    pub const MAX_STEPS: usize = 10_000;
+
+    pub fn untuned(network: Role, steps: usize) -> Result<Self> {
+        require!(
+            (1..=Self::MAX_STEPS).contains(&steps),
+            "ddpm takes 1 to {} steps, not {steps}",
+            Self::MAX_STEPS
+        );
+        Ok(Self { network, factors: vec![1.0; steps] })
     }
 
     pub fn validate(&self) -> Result<()> {
         require!(
-            (1..=MAX_STEPS).contains(&self.steps())
-                && self.logits.as_flattened().iter().all(|x| x.abs() <= Self::MAX_LOGIT),
-            "a bridge needs 1 to {MAX_STEPS} steps, with logits within ±{}",
-            Self::MAX_LOGIT
+            self.factors.iter().all(|x| x.is_normal() && *x > 0.0),
+            "a variance of ddpm is not positive"
         );
-        Ok(())
+        Self::untuned(self.network, self.factors.len()).map(drop)
     }
 }

@@ -58,6 +58,13 @@ impl Scaling {
         (0.1 * self.stiffest).min(0.002)
     }
 
+    /// `count + 1` levels `t` from ε up to the largest, evenly spaced in `t^(1/7)` (Karras et al., 2022).
+    pub fn karras_levels(self, count: usize) -> Vec<f64> {
+        let [low, high] = [self.min_noise(), MAX_NOISE].map(|t| t.powf(1.0 / 7.0));
+        let inner = (1..count).map(|n| (low + (high - low) * n as f64 / count as f64).powi(7));
+        [self.min_noise()].into_iter().chain(inner).chain([MAX_NOISE]).collect()
+    }
+
     /// The size of the finest structure in `y` at this time.
     pub fn width(self, angle: f64) -> f64 {
         angle.sin().hypot(self.stiffest * angle.cos())
@@ -68,6 +75,7 @@ impl Scaling {
         Clock::new(widths * self.stiffest)
     }
 
+    /// A few smooth functions of the time, and then sines and cosines of the clock's reading.
     fn time_features(self, angle: f64) -> [f64; TIME_FEATURES / 2] {
         let (reading, (sin, cos)) = (self.clock(1.0).reading(angle), angle.sin_cos());
         let noisy = sin / self.width(angle);
@@ -103,6 +111,7 @@ impl Scaling {
             [from.cos(), from.sin(), from.sin() * to.cos()].map(|x| x as f32)
         });
         Conditioning {
+            jumps: jumps.to_vec(),
             features: backend
                 .upload(jumps.len(), TIME_FEATURES, features.as_flattened().as_flattened())
                 .into(),

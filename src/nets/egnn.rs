@@ -1,44 +1,12 @@
-//! An EGNN's shape: its parameters, their starting values and its cost.
+//! The equivariant graph network. `backend::edge` defines its work on edges.
 
+use super::parameters::{Affine, Parameters, Timed};
+use super::{Architecture, Conditioning, TIME_FEATURES};
 use crate::Result;
+use crate::autograd::{Added, EdgeLayer, Tape, Value, Weights};
 use crate::backend::*;
 use crate::error::require;
-use rand_distr::{Distribution, StandardNormal};
 use serde::{Deserialize, Serialize};
-
-/// Numbers that describe a pair of times to the network.
-pub const TIME_FEATURES: usize = 32;
-const MAX_LAYERS: usize = 32;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Architecture {
-    pub width: usize,
-    pub layers: usize,
-    /// A sigmoid gate on each message.
-    pub attention: bool,
-}
-
-impl Default for Architecture {
-    fn default() -> Self {
-        Self { width: 48, layers: 4, attention: false }
-    }
-}
-
-impl Architecture {
-    pub fn validate(self) -> Result<()> {
-        let Self { width, layers, .. } = self;
-        require!(
-            (1..=MAX_WIDTH).contains(&width) && width.is_multiple_of(WIDTH_STEP),
-            "`width` is {width}, but must be a multiple of {WIDTH_STEP} from {WIDTH_STEP} to {MAX_WIDTH}"
-        );
-        require!(
-            (1..=MAX_LAYERS).contains(&layers),
-            "`layers` is {layers}, but must be from 1 to {MAX_LAYERS}"
-        );
-        Ok(())
-    }
-}
 
 /// What the network knows of a system. It is equivariant under every permutation that keeps this.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,105 +42,65 @@ impl Topology {
     }
 }
 
-/// A matrix and its bias.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Affine {
-    pub matrix: Block,
-    pub bias: Block,
-}
-
-/// A product with the atoms' features, whose bias depends on the times.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Timed {
-    pub matrix: Block,
-    pub time: Affine,
+/// A topology on a device.
+pub struct Placed<B: Backend> {
+    graph: B::Graph,
+    /// The atoms' classes, one-hot, in one row.
+    classes: Tensor<B>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Layer {
-    pub projections: Timed,
-    pub edges: EdgeBlocks,
+struct Layer {
+    projections: Timed,
+    edges: EdgeBlocks,
     /// The last layer has none.
-    pub atoms: Option<AtomUpdate>,
+    atoms: Option<AtomUpdate>,
 }
 
 /// `h += SiLU(h·own + M·messages)·output`.
 #[derive(Clone, Debug)]
-pub(super) struct AtomUpdate {
-    pub own: Timed,
-    pub messages: Block,
-    pub output: Block,
+struct AtomUpdate {
+    own: Timed,
+    messages: Block,
+    output: Block,
 }
 
 #[derive(Clone, Debug)]
 pub struct Egnn {
-    pub architecture: Architecture,
-    pub topology: Topology,
-    pub(super) time: Affine,
-    pub(super) embedding: Timed,
-    pub(super) layers: Vec<Layer>,
-    parameters: Parameters,
+    topology: Topology,
+    time: Affine,
+    embedding: Timed,
+    layers: Vec<Layer>,
 }
 
-/// The blocks, with each one's name and the standard deviation that it starts with.
-#[derive(Clone, Debug, Default)]
-struct Parameters {
-    layout: Layout,
-    labels: Vec<(String, f32)>,
-}
-
-impl Parameters {
-    fn matrix(&mut self, name: String, rows: usize, cols: usize, gain: f32) -> Block {
-        self.labels.push((name, gain / (rows as f32).sqrt()));
-        self.layout.add(rows, cols)
-    }
-
-    fn affine(&mut self, name: String, rows: usize, cols: usize, gain: f32) -> Affine {
-        Affine {
-            matrix: self.matrix(name.clone(), rows, cols, gain),
-            bias: self.matrix(name + "_bias", 1, cols, 0.0),
-        }
-    }
-
-    fn timed(&mut self, name: String, [rows, time_rows]: [usize; 2], cols: usize, gain: f32) -> Timed {
-        Timed {
-            matrix: self.matrix(name.clone(), rows, cols, gain),
-            time: self.affine(name + "_time", time_rows, cols, 0.5),
-        }
-    }
-
-    fn edges(
-        &mut self,
-        name: &str,
-        Architecture { width, attention, .. }: Architecture,
-        classes: usize,
-    ) -> EdgeBlocks {
-        // With the heads at zero, the network starts as F = 0.
-        let spreads = [
-            ("features", 0.3),
-            ("classes", 0.5),
-            ("hidden", 1.4 / (width as f32).sqrt()),
-            ("bias", 0.0),
-            ("heads", 0.0),
-        ];
-        self.labels.extend(spreads.map(|(part, spread)| (format!("{name}.edge_{part}"), spread)));
-        EdgeBlocks::new(&mut self.layout, width, classes, attention)
-    }
+fn edges(
+    p: &mut Parameters,
+    name: &str,
+    Architecture { width, attention, .. }: Architecture,
+    classes: usize,
+) -> EdgeBlocks {
+    // With the heads at zero, the network starts as F = 0.
+    let spreads = [
+        ("features", 0.3),
+        ("classes", 0.5),
+        ("hidden", 1.4 / (width as f32).sqrt()),
+        ("bias", 0.0),
+        ("heads", 0.0),
+    ];
+    p.labels.extend(spreads.map(|(part, spread)| (format!("{name}.edge_{part}"), spread)));
+    EdgeBlocks::new(&mut p.layout, width, classes, attention)
 }
 
 impl Egnn {
-    pub fn new(architecture: Architecture, topology: &Topology) -> Result<Self> {
-        architecture.validate()?;
-        topology.validate()?;
+    pub fn new(p: &mut Parameters, architecture: Architecture, topology: &Topology) -> Self {
         let width = architecture.width;
         let classes =
             (topology.atom_classes.iter().max().map_or(0, |&c| c as usize) + 1).next_multiple_of(WIDTH_STEP);
-        let mut p = Parameters::default();
         let time = p.affine("time".into(), TIME_FEATURES, width, 2.0);
         let embedding = p.timed("embedding".into(), [classes, width], width, 0.7 * (classes as f32).sqrt());
         let layer = |index| Layer {
             projections: p.timed(format!("{index}.projections"), [width; 2], 2 * width, 0.5),
-            edges: p.edges(&format!("{index}"), architecture, topology.graph.lengths.len()),
+            edges: edges(p, &format!("{index}"), architecture, topology.graph.lengths.len()),
             atoms: (index + 1 < architecture.layers).then(|| AtomUpdate {
                 own: p.timed(format!("{index}.atom_own"), [width; 2], width, 0.7),
                 messages: p.matrix(format!("{index}.atom_messages"), width, width, 0.7),
@@ -180,40 +108,67 @@ impl Egnn {
             }),
         };
         let layers = (0..architecture.layers).map(layer).collect();
-        Ok(Self { architecture, topology: topology.clone(), time, embedding, layers, parameters: p })
+        Self { topology: topology.clone(), time, embedding, layers }
     }
 
-    pub fn layout(&self) -> &Layout {
-        &self.parameters.layout
-    }
-
-    pub fn named_blocks(&self) -> impl Iterator<Item = (&str, Block)> {
-        self.parameters
-            .labels
-            .iter()
-            .zip(self.layout().blocks())
-            .map(|((name, _), block)| (name.as_str(), *block))
-    }
-
-    pub fn initial_parameters(&self, seed: u64) -> Vec<f32> {
-        let mut normals = StandardNormal.sample_iter(Noise { seed, draw: u64::MAX, first: 0 }.stream(0));
-        let blocks = self.parameters.labels.iter().zip(self.layout().blocks());
-        let spreads = blocks.flat_map(|((_, spread), block)| block.range().map(move |_| spread));
-        spreads.zip(&mut normals).map(|(spread, normal): (_, f32)| spread * normal).collect()
-    }
-
-    pub fn work(&self, mode: Mode) -> Work {
-        Work {
-            space: self.topology.graph.space,
-            width: self.architecture.width,
-            layers: self.architecture.layers,
-            mode,
+    pub fn place<B: Backend>(&self, backend: &B) -> Placed<B> {
+        let count = self.embedding.matrix.rows as u32;
+        let one_hot = |&class: &u32| (0..count).map(move |k| f32::from(k == class));
+        let classes: Vec<f32> = self.topology.atom_classes.iter().flat_map(one_hot).collect();
+        Placed {
+            graph: backend.graph(&self.topology.graph),
+            classes: backend.upload(1, classes.len(), &classes),
         }
     }
 
-    /// Floating-point operations in the matrix products on one sample's atoms and edges.
-    pub fn flops(&self, mode: Mode) -> f64 {
-        let Work { space, width, layers, .. } = self.work(mode);
+    pub fn field<'a, B: Backend>(
+        &self,
+        tape: &mut Tape<'a, B>,
+        (Placed { graph, classes }, weights): (&'a Placed<B>, Weights<'a, B>),
+        frames: &Value<B>,
+        times: &'a Conditioning<B>,
+    ) -> Value<B> {
+        let atoms = self.topology.graph.space.atoms;
+        let time = tape.silu(&times.features, weights, self.time.matrix, Added::Bias(self.time.bias));
+        let timed = |tape: &mut Tape<'a, B>, input: &Value<B>, layer: Timed| {
+            let bias = layer.time.apply(tape, weights, &time);
+            tape.linear(input, weights, layer.matrix, Added::Rows(bias))
+        };
+
+        // With one time for all samples, their features are the same until the first messages arrive.
+        let alike = times.features.rows == 1 && !weights.trainable;
+        let classes = repeat_atoms(tape.backend, classes, atoms, if alike { 1 } else { frames.rows });
+        let mut features = timed(tape, &classes, self.embedding);
+        let for_all = |tape: &Tape<'a, B>, value: Value<B>| match value.rows == frames.rows * atoms {
+            true => value,
+            false => repeat_atoms(tape.backend, &value.into_row(), atoms, frames.rows),
+        };
+        let mut update = None;
+        for layer in &self.layers {
+            let projections = timed(tape, &features, layer.projections);
+            let projections = for_all(tape, projections);
+            let (moved, messages) = tape.edges(EdgeLayer {
+                graph,
+                weights,
+                blocks: layer.edges,
+                clock: &times.clock,
+                frames: frames.clone(),
+                update,
+                projections,
+                messages: layer.atoms.is_some(),
+            });
+            update = Some(moved);
+            if let (Some(blocks), Some(messages)) = (&layer.atoms, messages) {
+                let own = timed(tape, &features, blocks.own);
+                let (own, residual) = (for_all(tape, own), for_all(tape, features));
+                let hidden = tape.silu(&messages, weights, blocks.messages, Added::Rows(own));
+                features = tape.linear(&hidden, weights, blocks.output, Added::Rows(residual));
+            }
+        }
+        tape.centre(&update.expect("there is at least one layer"), atoms)
+    }
+
+    pub fn flops(Work { space, width, layers, mode }: Work) -> usize {
         let (per_atom, per_edge) = (2 * space.atoms * width * width, 2 * space.edges() * width * width);
         // The first layer has one set of features. Outside training, all samples share its atoms' products.
         let features = (2 * layers - 1) * 2 * space.edges() * FEATURES * width;
@@ -222,11 +177,16 @@ impl Egnn {
         // The first and last layers take no product an edge and tangent.
         let tangent =
             layers.saturating_sub(2) * (per_edge + 5 * per_atom) + (layers - 1).min(1) * 4 * per_atom;
-        let flops = match mode {
+        match mode {
             Mode::Forward => forward,
             Mode::Tangents(count) => forward + layers.min(2) * per_edge + count * tangent,
             Mode::Training => 3 * forward,
-        };
-        flops as f64
+        }
     }
+}
+
+/// `one` has a sample's rows of `atoms` atoms side by side, and the result has them for each of `samples`.
+fn repeat_atoms<B: Backend>(backend: &B, one: &Tensor<B>, atoms: usize, samples: usize) -> Value<B> {
+    let copies = backend.combine(samples, &[(Scale::Constant(1.0), one)]);
+    Tensor { rows: samples * atoms, cols: one.cols / atoms, ..copies }.into()
 }

@@ -34,6 +34,8 @@ pub struct Linearised<B: Backend> {
 pub struct Chain<'a, B: Backend> {
     pub backend: &'a B,
     pub space: Space,
+    /// The fewest tangents that give a determinant.
+    pub basis: Basis,
     pub steps: Vec<Step<B>>,
     /// All steps in one, for points that are at different steps.
     pub table: Step<B>,
@@ -55,17 +57,12 @@ impl<B: Backend> Map<B> {
     }
 }
 
-/// The fewest tangents that give a determinant.
-pub fn least_basis(space: Space) -> Basis {
-    if space.atoms > 2 { Basis::Internal } else { Basis::Centred }
-}
-
 impl<'a, B: Backend> Chain<'a, B> {
     pub fn new(backend: &'a B, model: &Model, route: &Route) -> Result<Self> {
         route.validate()?;
         let map = |times: &[(f64, f64)]| match route.network {
             Role::Denoiser => Map::Midpoint(Solver::new(backend, model.scaling, times)),
-            Role::Bctm | Role::Finished => Map::Jump(Jump::new(backend, model.scaling, times)),
+            role => Map::Jump(Jump::new(backend, role, model.scaling, times)),
         };
         let step = |angles: &[f64]| {
             let (forth, back): (Vec<_>, Vec<_>) =
@@ -74,7 +71,8 @@ impl<'a, B: Backend> Chain<'a, B> {
         };
         Ok(Self {
             backend,
-            space: model.topology.graph.space,
+            space: model.space(),
+            basis: model.design(route.network)?.basis(),
             steps: route.angles.windows(2).map(step).collect(),
             table: step(&route.angles),
             widths: route.angles.iter().map(|&angle| model.scaling.width(angle) as f32).collect(),
@@ -86,12 +84,12 @@ impl<'a, B: Backend> Chain<'a, B> {
     }
 
     pub fn tile(&self) -> usize {
-        self.backend.tile(self.fast.egnn.work(Mode::Tangents(least_basis(self.space).tangents(self.space))))
+        self.backend.tile(self.fast.design.work(Mode::Tangents(self.basis.tangents(self.space))))
     }
 
     /// The most points that a search takes at once. Padding does not go beyond it.
     pub fn search_tile(&self, mode: Mode) -> usize {
-        1 << self.backend.tile(self.full.egnn.work(mode)).ilog2()
+        1 << self.backend.tile(self.full.design.work(mode)).ilog2()
     }
 
     fn run<'t>(
@@ -123,7 +121,7 @@ impl<'a, B: Backend> Chain<'a, B> {
     /// Takes `step` from `y`, and adds the log of its Jacobian determinant to `log_dets`.
     pub fn advance(&self, step: &Step<B>, y: &Value<B>, basis: Basis, log_dets: &mut B::Sums) -> Value<B> {
         // All tangents are taken only where fewer gave no determinant, which rounding may have caused too.
-        let precision = if basis == least_basis(self.space) { self.precision } else { Precision::Full };
+        let precision = if basis == self.basis { self.precision } else { Precision::Full };
         let Linearised { value, images, .. } = self.linearise(&step.forward, precision, y, basis);
         self.backend.add_log_det(
             log_dets,

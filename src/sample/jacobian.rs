@@ -8,7 +8,7 @@
 //! weight only if each step's determinant is positive and each step's inverse returns to where the
 //! sample started that step. Each `x` is then counted at most once.
 
-use super::chain::{Chain, Point, least_basis};
+use super::chain::{Chain, Point};
 use super::inverse::{Inverse, Search};
 use super::{Proposed, Sampler};
 use crate::Result;
@@ -70,7 +70,7 @@ impl<'a, B: Backend> Jacobian<'a, B> {
         backend.add_quadratic(&mut priors, &y, None, Quadratic::log_gaussian(*space, 1.0));
         let mut path = Vec::with_capacity(chain.steps.len());
         for step in &chain.steps {
-            let to = chain.advance(step, &y, least_basis(*space), &mut log_dets);
+            let to = chain.advance(step, &y, chain.basis, &mut log_dets);
             let (back, mut misses) = (chain.apply(&step.backward, &to), backend.sums(count));
             backend.add_quadratic(&mut misses, &back, Some(&y), Quadratic::SQUARED_NORM);
             path.push(Taken { from: std::mem::replace(&mut y, to.clone()), to, back, misses });

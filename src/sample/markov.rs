@@ -56,14 +56,15 @@ impl<B: Backend> Markov<'_, B> {
         tape.combine([(Constant(mean.on_input as f32), x), (Constant(mean.on_field as f32), &field)])
     }
 
-    /// Draws from `forth` at `x`, and adds `log back(x | next) − log forth(next | x)` to `sums`.
+    /// Draws from `forth` at `x`, and adds `log back(x | next) − log forth(next | x)` to `sums`. Returns the
+    /// draw, and the mean of `back` there.
     fn cross(
         &self,
         [forth, back]: [&Kernel<B>; 2],
         x: &Value<B>,
         noise: Noise,
         sums: &mut B::Sums,
-    ) -> Value<B> {
+    ) -> [Value<B>; 2] {
         let (backend, space) = (self.backend, self.network.space());
         let (mean, normal) = (self.mean(forth, x), backend.normal(noise, x.rows, space));
         let next =
@@ -77,35 +78,43 @@ impl<B: Backend> Markov<'_, B> {
             Some(&mean),
             Quadratic::log_gaussian(space, forth.variance).negated(),
         );
-        backend.add_quadratic(
-            sums,
-            x,
-            Some(&self.mean(back, &next)),
-            Quadratic::log_gaussian(space, back.variance),
-        );
-        next
+        let returned = self.mean(back, &next);
+        backend.add_quadratic(sums, x, Some(&returned), Quadratic::log_gaussian(space, back.variance));
+        [next, returned]
     }
 
     fn prior(&self) -> Quadratic {
         Quadratic::log_gaussian(self.network.space(), MAX_NOISE * MAX_NOISE)
     }
 
-    /// The forward Kullback–Leibler divergence up to a constant: the mean of `log w − log π̄` over
-    /// paths that go up from `frames` of the target, in scaled units.
-    pub(super) fn forward_divergence(&self, frames: &Value<B>, noise: Noise) -> Result<f64> {
-        let mut sums = self.backend.sums(frames.rows);
-        let climb = |x, (link, draw): (&Link<B>, _)| {
-            self.cross([&link.up, &link.down], &x, Noise { draw, ..noise }, &mut sums)
-        };
-        let top = self.links.iter().zip(0..).fold(frames.clone(), climb);
-        self.backend.add_quadratic(&mut sums, &top, None, self.prior());
-        Ok(-self.backend.download_sums(&sums)?.iter().sum::<f64>() / frames.rows as f64)
+    /// `log w − log π̄` of paths that go up from `frames` of the target, in scaled units. `visit` sees each
+    /// step's number, its lower end, and the mean of the step down.
+    pub(super) fn climb(
+        &self,
+        frames: &[f32],
+        noise: Noise,
+        mut visit: impl FnMut(usize, &Value<B>, &Value<B>),
+    ) -> Result<Vec<f64>> {
+        let (backend, n, mut log_weights) = (self.backend, self.network.space().coordinates(), Vec::new());
+        for tile in frames.chunks(self.tile() * n) {
+            let mut x = Value::from(backend.upload(tile.len() / n, n, tile));
+            let (mut sums, first) = (backend.sums(x.rows), noise.first + log_weights.len() as u64);
+            for (step, link) in self.links.iter().enumerate() {
+                let noise = Noise { draw: step as u64, first, ..noise };
+                let [next, mean] = self.cross([&link.up, &link.down], &x, noise, &mut sums);
+                visit(step, &x, &mean);
+                x = next;
+            }
+            backend.add_quadratic(&mut sums, &x, None, self.prior());
+            log_weights.extend(backend.download_sums(&sums)?.iter().map(|sum| -sum));
+        }
+        Ok(log_weights)
     }
 }
 
 impl<B: Backend> Sampler<B> for Markov<'_, B> {
     fn tile(&self) -> usize {
-        self.backend.tile(self.network.egnn.work(Mode::Forward))
+        self.backend.tile(self.network.design.work(Mode::Forward))
     }
 
     fn propose(&self, seed: u64, indices: Range<u64>) -> Result<Proposed> {
@@ -115,8 +124,10 @@ impl<B: Backend> Sampler<B> for Markov<'_, B> {
         let top = Value::from(backend.combine(count, &[(Constant(MAX_NOISE as f32), &normal)]));
         let mut sums = backend.sums(count);
         backend.add_quadratic(&mut sums, &top, None, self.prior().negated());
-        let descend =
-            |x, (link, draw): (&Link<B>, _)| self.cross([&link.down, &link.up], &x, noise(draw), &mut sums);
+        let descend = |x, (link, draw): (&Link<B>, _)| {
+            let [next, _] = self.cross([&link.down, &link.up], &x, noise(draw), &mut sums);
+            next
+        };
         let x = self.links.iter().rev().zip(1..).fold(top, descend);
         let means = self.links.iter().flat_map(|link| [&link.down.mean, &link.up.mean]).flatten().count();
         Ok(Proposed {

@@ -1,29 +1,38 @@
-//! The three ways to draw weighted samples, and the tuning of their times.
+//! The three ways to draw weighted samples, the tuning of their times, and samplers without weights.
 
 mod bridge;
+mod bridge_tuning;
 mod certify;
 mod chain;
 mod ddpm;
+mod ddpm_tuning;
+mod generate;
 mod inverse;
 mod jacobian;
+mod likelihood;
 mod markov;
+mod observables;
 mod rounding;
 mod route_search;
 
-pub use bridge::{BridgeTuning, bridge};
-pub use certify::{certify, unreachable};
+pub use bridge::bridge;
+pub use bridge_tuning::{BridgeSettings, BridgeTuning, Criterion, Search};
+pub use certify::certify;
 pub use ddpm::ddpm;
+pub use ddpm_tuning::tune_ddpm;
+pub use generate::{Generator, Scheme};
 pub use jacobian::{Jacobian, Test};
+pub use likelihood::{log_likelihoods, out_of_reach};
 pub use markov::Markov;
+pub use observables::{OBSERVABLES, Observed, observe};
 pub use rounding::Rounding;
 pub use route_search::RouteSearch;
 
 use crate::Result;
 use crate::backend::{Backend, spread, tiles};
-use crate::model::Model;
+use crate::model::{Ability, Model};
 use crate::stats::WeightedStats;
-use crate::target::Target;
-use rayon::prelude::*;
+use crate::target::energies;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -34,10 +43,20 @@ pub enum Method {
     /// Deterministic steps, weighted by their Jacobians
     #[default]
     Jacobian,
-    /// BCTM jumps with noise between them
+    /// Jumps with noise between them
     Bridge,
     /// Many noisy denoiser steps
     Ddpm,
+}
+
+impl Method {
+    pub fn ability(self) -> Ability {
+        match self {
+            Self::Jacobian => Ability::Invertible,
+            Self::Bridge => Ability::BothWays,
+            Self::Ddpm => Ability::Velocity,
+        }
+    }
 }
 
 impl std::fmt::Display for Method {
@@ -65,80 +84,86 @@ pub trait Sampler<B: Backend>: Sync {
     fn propose(&self, seed: u64, indices: Range<u64>) -> Result<Proposed>;
 }
 
-/// Weighted samples in the system's units.
+/// Samples in the system's units.
 #[derive(Clone, Debug, Default)]
 pub struct Samples {
     pub positions: Vec<f32>,
     /// Raw: their mean weight estimates Z. −∞ stands for weight zero.
     pub log_weights: Vec<f64>,
     /// Of the positions as they are stored.
-    pub energies: Vec<f64>,
-    pub squared_norms: Vec<f64>,
+    pub observed: Vec<Observed>,
     pub evaluations: u64,
 }
 
 impl Samples {
-    /// The names of the values that [`Self::add_to`] gives.
-    pub const OBSERVABLES: [&str; 2] = ["energy", "squared_norm"];
-
-    /// Draws the samples with these indices, on all threads or on the GPU.
+    /// Draws and weighs the samples with these indices, on all threads or on the GPU.
     pub fn draw<B: Backend>(
         sampler: &dyn Sampler<B>,
         model: &Model,
         seed: u64,
         indices: Range<u64>,
     ) -> Result<Self> {
+        let (thermal_energy, log_volume) = (model.system.target()?.thermal_energy(), model.log_volume());
+        let mut samples = Self::draw_unweighted(sampler, model, seed, indices)?;
+        for (log_weight, [energy, ..]) in samples.log_weights.iter_mut().zip(&samples.observed) {
+            *log_weight += log_volume - energy / thermal_energy;
+            // A frame that is not finite lies outside the target.
+            if log_weight.is_nan() {
+                *log_weight = f64::NEG_INFINITY;
+            }
+        }
+        Ok(samples)
+    }
+
+    /// The same, with the target left out of the log-weights.
+    pub fn draw_unweighted<B: Backend>(
+        sampler: &dyn Sampler<B>,
+        model: &Model,
+        seed: u64,
+        indices: Range<u64>,
+    ) -> Result<Self> {
+        let draw = |tile| -> Result<Self> {
+            let Proposed { frames, log_factors, evaluations } = sampler.propose(seed, tile)?;
+            let positions = model.unscaled(&frames);
+            let observed = observe(&model.system, &positions.iter().map(|&x| x.into()).collect::<Vec<_>>());
+            Ok(Self { positions, log_weights: log_factors, observed, evaluations })
+        };
         let mut samples = Self::default();
-        for part in spread::<B, _, _>(tiles::<B>(indices, sampler.tile()), |tile| {
-            sampler.propose(seed, tile).map(|tile| Self::weigh(tile, model))
-        }) {
+        for part in spread::<B, _, _>(tiles::<B>(indices, sampler.tile()), draw) {
             let part = part?;
             samples.positions.extend(part.positions);
             samples.log_weights.extend(part.log_weights);
-            samples.energies.extend(part.energies);
-            samples.squared_norms.extend(part.squared_norms);
+            samples.observed.extend(part.observed);
             samples.evaluations += part.evaluations;
         }
         Ok(samples)
     }
 
-    fn weigh(Proposed { frames, log_factors, evaluations }: Proposed, model: &Model) -> Self {
-        const BLOCK: usize = 1024;
-        let (system, space, length) = (&model.system, model.system.space(), model.scaling.length);
-        let positions: Vec<f32> = frames.iter().map(|&x| (f64::from(x) * length) as f32).collect();
-        let frames: Vec<f64> = positions.iter().map(|&x| x.into()).collect();
-        let mut energies = vec![0.0; log_factors.len()];
-        let blocks = energies.par_chunks_mut(BLOCK).zip(frames.par_chunks(BLOCK * space.coordinates()));
-        blocks.for_each(|(energies, frames)| system.evaluate(frames, energies, None));
-
-        let (log_volume, thermal_energy) = (space.freedoms() as f64 * length.ln(), system.thermal_energy());
-        let log_weights = log_factors.iter().zip(&energies).map(|(log_factor, energy)| {
-            let log_weight = log_factor + (log_volume - energy / thermal_energy);
-            // A frame that is not finite lies outside the target.
-            if log_weight.is_nan() { f64::NEG_INFINITY } else { log_weight }
-        });
-        let squared_norms =
-            frames.chunks_exact(space.coordinates()).map(|frame| frame.iter().map(|x| x * x).sum());
-        Self {
-            positions,
-            log_weights: log_weights.collect(),
-            squared_norms: squared_norms.collect(),
-            energies,
-            evaluations,
-        }
+    pub fn energies(&self) -> Vec<f64> {
+        self.observed.iter().map(|[energy, ..]| *energy).collect()
     }
 
     pub fn add_to(&self, stats: &mut WeightedStats) {
-        for ((&log_weight, &energy), &norm) in
-            self.log_weights.iter().zip(&self.energies).zip(&self.squared_norms)
-        {
-            stats.push(log_weight, &[energy, norm]);
-        }
+        self.log_weights
+            .iter()
+            .zip(&self.observed)
+            .for_each(|(&log_weight, observed)| stats.push(log_weight, observed));
     }
 
     pub fn stats(&self) -> WeightedStats {
-        let mut stats = WeightedStats::new(Self::OBSERVABLES.len(), self.log_weights.len() as u64);
+        let mut stats = WeightedStats::new(OBSERVABLES.len(), self.log_weights.len() as u64);
         self.add_to(&mut stats);
         stats
     }
+}
+
+/// `log π̄` at centred frames.
+pub fn log_densities(model: &Model, frames: &[f64]) -> Result<Vec<f64>> {
+    let target = model.system.target()?;
+    Ok(energies(target, frames).into_iter().map(|energy| -energy / target.thermal_energy()).collect())
+}
+
+pub fn log_mean_exp(values: &[f64]) -> f64 {
+    let largest = values.iter().copied().fold(f64::MIN, f64::max);
+    largest + (values.iter().map(|x| (x - largest).exp()).sum::<f64>() / values.len() as f64).ln()
 }

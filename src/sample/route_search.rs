@@ -1,10 +1,9 @@
 //! Chooses the `jacobian` sampler's network, step count and times: the most effective samples for
 //! each floating-point operation, among the routes that reach nearly all of the target.
 
-use super::chain::least_basis;
-use super::{Jacobian, Samples, Test, unreachable};
+use super::{Jacobian, Samples, Test, log_likelihoods, out_of_reach};
 use crate::backend::{Backend, Mode};
-use crate::model::{BIAS_LIMIT, Model, Role, Route};
+use crate::model::{Ability, BIAS_LIMIT, Model, Role, Route};
 use crate::stats::clopper_pearson_upper;
 use crate::{Error, Progress, Result};
 
@@ -21,6 +20,8 @@ pub struct RouteSearch<'a, B: Backend> {
     pub model: &'a Model,
     /// Only routes of this many steps.
     pub steps: Option<usize>,
+    /// Only routes of this network.
+    pub network: Option<Role>,
     /// Centred frames of the target, to screen routes with.
     pub frames: &'a [f64],
     pub seed: u64,
@@ -39,7 +40,7 @@ struct Candidate {
 impl<B: Backend> RouteSearch<'_, B> {
     /// The best route that passes the screen, or else the one with the highest ESS.
     pub fn run(&self) -> Result<Route> {
-        let count = (self.frames.len() / self.model.topology.graph.space.coordinates()) as u64;
+        let count = (self.frames.len() / self.model.space().coordinates()) as u64;
         // The margin makes it likely that the winner also passes on fresh frames.
         let allowed = (1..)
             .take_while(|&failures| clopper_pearson_upper(failures, count) <= 0.7 * BIAS_LIMIT)
@@ -53,15 +54,15 @@ impl<B: Backend> RouteSearch<'_, B> {
             let mut candidate = candidates.remove(best);
             if candidate.piloted {
                 self.progress.begin(&format!("screening {}", candidate.route), count);
-                if unreachable(
+                let found = log_likelihoods(
                     self.backend,
                     self.model,
                     &candidate.route,
                     self.frames,
                     allowed,
                     self.progress,
-                )? <= allowed
-                {
+                )?;
+                if out_of_reach(&found) <= allowed {
                     return Ok(candidate.route);
                 }
                 continue;
@@ -73,7 +74,7 @@ impl<B: Backend> RouteSearch<'_, B> {
             }
             if ess >= CREDIBLE_ESS {
                 let inverse_flops =
-                    inverse_evaluations * self.model.egnn(candidate.route.network)?.flops(Mode::Forward);
+                    inverse_evaluations * self.model.design(candidate.route.network)?.flops(Mode::Forward);
                 (candidate.merit, candidate.piloted) = (ess / (candidate.flops + inverse_flops), true);
                 candidates.push(candidate);
             }
@@ -84,13 +85,16 @@ impl<B: Backend> RouteSearch<'_, B> {
     }
 
     fn candidates(&self) -> Result<Vec<Candidate>> {
-        let space = self.model.topology.graph.space;
+        let space = self.model.space();
         let counts = self.steps.as_ref().map_or(&STEP_COUNTS[..], std::slice::from_ref);
         let mut candidates = Vec::new();
-        for (&network, trained) in &self.model.networks {
-            let egnn = self.model.egnn(network)?;
+        let usable = |role: &Role| {
+            Ability::Invertible.roles().contains(role) && self.network.is_none_or(|only| only == *role)
+        };
+        for (&network, trained) in self.model.networks.iter().filter(|(role, _)| usable(role)) {
+            let design = self.model.design(network)?;
             let flops =
-                egnn.flops(Mode::Tangents(least_basis(space).tangents(space))) + egnn.flops(Mode::Forward);
+                design.flops(Mode::Tangents(design.basis().tangents(space))) + design.flops(Mode::Forward);
             let grids =
                 counts.iter().flat_map(|&steps| KNEES.map(|knee| self.model.scaling.clock(knee).grid(steps)));
             let routes: Vec<Route> = match network {
@@ -100,7 +104,7 @@ impl<B: Backend> RouteSearch<'_, B> {
                     .filter(|route| self.steps.is_none_or(|steps| steps == route.steps()))
                     .cloned()
                     .collect(),
-                Role::Denoiser | Role::Bctm => grids.map(|angles| Route { network, angles }).collect(),
+                _ => grids.map(|angles| Route { network, angles }).collect(),
             };
             candidates.extend(routes.into_iter().map(|route| {
                 let flops = flops * (route.steps() * route.evaluations_per_step()) as f64;

@@ -3,10 +3,12 @@
 mod binomial;
 mod mixing;
 mod tail;
+mod wasserstein;
 mod weighted;
 
 pub use binomial::clopper_pearson_upper;
 pub use mixing::Mixing;
+pub use wasserstein::{MAX_MATCHED, squared_wasserstein};
 pub use weighted::WeightedStats;
 
 use serde::{Deserialize, Serialize};

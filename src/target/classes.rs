@@ -1,6 +1,6 @@
 //! Classes of atoms and of pairs of atoms, from the bond graph and the parameters.
 
-use super::System;
+use super::Molecules;
 
 /// Labels that every symmetry of a system's energy preserves.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +25,12 @@ enum Relation {
 }
 
 impl Classes {
-    pub(super) fn of(system: &System) -> Self {
+    /// Of atoms that are all alike.
+    pub(super) fn alike(atoms: usize) -> Self {
+        Self { atoms: vec![0; atoms], edges: vec![0; atoms * atoms], atom_count: 1, edge_count: 1 }
+    }
+
+    pub(super) fn of(system: &Molecules) -> Self {
         let atoms = atom_classes(system);
         let (bonds, molecules) = (&system.force_field.terms().bonds, system.force_field.molecules());
         let relation = |i: usize, j: usize| {
@@ -54,7 +59,7 @@ impl Classes {
 }
 
 /// Starts from each atom's own parameters, and splits classes by their bonds and angles until none splits.
-fn atom_classes(system: &System) -> Vec<u32> {
+fn atom_classes(system: &Molecules) -> Vec<u32> {
     let terms = system.force_field.terms();
     let walled = |atom| system.wall.as_ref().is_some_and(|wall| wall.atoms.contains(&atom));
     let own = system.elements.iter().zip(&terms.particles).enumerate();

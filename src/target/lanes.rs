@@ -2,6 +2,7 @@
 //!
 //! Everything is inlined into its caller, so that it is compiled for the dispatched instruction set.
 
+use super::Target;
 use fearless_simd::{f64x8, prelude::*};
 use std::f64::consts::{FRAC_PI_2, PI};
 
@@ -41,6 +42,29 @@ pub(super) fn pack(frames: &[f64], group: &mut [Lanes]) {
 pub(super) fn unpack(group: &[Lanes], frames: &mut [f64]) {
     for (lane, frame) in frames.chunks_exact_mut(group.len()).enumerate() {
         group.iter().zip(frame).for_each(|(lanes, value)| *value = lanes.0[lane]);
+    }
+}
+
+/// [`Target::evaluate`] for a target that has its own [`Target::evaluate_lanes`].
+pub(super) fn evaluate_frames(
+    target: &impl Target,
+    frames: &[f64],
+    energies: &mut [f64],
+    forces: Option<&mut [f64]>,
+) {
+    let coordinates = target.space().coordinates();
+    assert_eq!(frames.len(), energies.len() * coordinates, "one energy for each frame");
+    assert!(forces.as_ref().is_none_or(|forces| forces.len() == frames.len()), "forces shaped as frames");
+    let mut scratch = vec![Lanes::ZERO; 2 * coordinates];
+    let (positions, group_forces) = scratch.split_at_mut(coordinates);
+    let mut forces = forces.map(|forces| forces.chunks_mut(LANES * coordinates));
+    for (frames, energies) in frames.chunks(LANES * coordinates).zip(energies.chunks_mut(LANES)) {
+        pack(frames, positions);
+        let group_energies = target.evaluate_lanes(positions, group_forces);
+        energies.copy_from_slice(&group_energies.0[..energies.len()]);
+        if let Some(forces) = forces.as_mut().and_then(Iterator::next) {
+            unpack(group_forces, forces);
+        }
     }
 }
 

@@ -4,19 +4,29 @@ mod classes;
 mod force_field;
 pub mod hmc;
 mod lanes;
+mod mixture;
+mod molecules;
+mod particles;
 mod system;
+mod toy;
 mod wall;
 mod water;
 
 pub use classes::Classes;
 pub use force_field::{Angle, Bond, ForceField, Particle, Terms};
 pub use lanes::{LANES, Lanes};
-pub use system::{BOLTZMANN, System};
+pub use mixture::Mixture;
+pub use molecules::{BOLTZMANN, Molecules};
+pub use particles::{PairPotential, Particles};
+pub use system::System;
+pub use toy::Toy;
 pub use wall::Wall;
 
 use crate::Space;
+use crate::error::require;
+use rayon::prelude::*;
 
-/// The density `exp(−energy/kT)`, which does not change when a frame is translated.
+/// The density `exp(−energy/kT)`, which does not change when a frame of several atoms is translated.
 pub trait Target: Sync {
     fn space(&self) -> Space;
 
@@ -42,16 +52,15 @@ pub trait Target: Sync {
     }
 }
 
-/// Passes if `holds`, and otherwise fails with the message.
-macro_rules! require {
-    ($holds:expr, $($message:tt)+) => {{
-        let holds: bool = $holds;
-        if !holds {
-            return Err($crate::Error::Invalid(format!($($message)+)));
-        }
-    }};
+/// The energies of `frames`, on all threads.
+pub fn energies(target: &dyn Target, frames: &[f64]) -> Vec<f64> {
+    const BLOCK: usize = 1024;
+    let coordinates = target.space().coordinates();
+    let mut energies = vec![0.0; frames.len() / coordinates];
+    let blocks = energies.par_chunks_mut(BLOCK).zip(frames.par_chunks(BLOCK * coordinates));
+    blocks.for_each(|(energies, frames)| target.evaluate(frames, energies, None));
+    energies
 }
-use require;
 
 fn is_positive(value: f64) -> bool {
     value.is_finite() && value > 0.0

@@ -1,117 +1,172 @@
-//! A molecular system at a temperature.
+//! Everything that a model can be of, and the built-in names.
 
-use super::lanes::{self, LANES, Lanes};
-use super::{Classes, ForceField, Target, Wall, is_positive, require, water};
-use crate::{Result, Space};
-use fearless_simd::{Level, dispatch, prelude::*};
+use super::{Classes, Mixture, Molecules, PairPotential, Particles, Target, Toy, require};
+use crate::backend::{MAX_ATOMS, MAX_DIM, Noise};
+use crate::{Error, Result, Space};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-/// Boltzmann's constant in kJ/(mol·K).
-pub const BOLTZMANN: f64 = 0.008_314_462_618_153_24;
-
-/// Atoms, their energy in kJ/mol as a function of positions in nm, and a temperature.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct System {
-    pub name: String,
-    /// In kelvin.
-    pub temperature: f64,
-    /// Each atom's symbol.
-    pub elements: Vec<String>,
-    pub force_field: ForceField,
-    pub wall: Option<Wall>,
-    /// A frame of moderate energy, for chains to start from.
-    pub positions: Vec<[f64; 3]>,
+#[serde(rename_all = "lowercase")]
+pub enum System {
+    Molecules(Molecules),
+    Particles(Particles),
+    Mixture(Mixture),
+    Toy(Toy),
+    /// Known only by a user's frames. Any particles are alike.
+    Data(Space),
 }
 
 impl System {
-    /// The system called `name`: `water-1` to `water-21`.
     pub fn builtin(name: &str) -> Result<Self> {
-        water::cluster(name)
-    }
-
-    pub fn with_temperature(self, kelvin: f64) -> Result<Self> {
-        let system = Self { temperature: kelvin, ..self };
+        let number = |text: &str| text.parse::<usize>().ok().filter(|number| number.to_string() == text);
+        let particles = |atoms, dim, potential| {
+            Self::Particles(Particles {
+                name: name.into(),
+                space: Space { atoms, dim },
+                potential,
+                temperature: 1.0,
+            })
+        };
+        let lennard_jones = |rest: &str| {
+            let (count, factor) = rest.split_once(":factor=").unwrap_or((rest, "2"));
+            Some(particles(number(count)?, 3, PairPotential::LennardJones { factor: factor.parse().ok()? }))
+        };
+        let system = if let Some(count) = name.strip_prefix("water-").and_then(number) {
+            Self::Molecules(Molecules::water(count)?)
+        } else if let Some(dim) = name.strip_prefix("gmm-2-").and_then(|rest| number(rest.strip_suffix('d')?))
+        {
+            Self::Mixture(Mixture::two(dim)?)
+        } else if let Some(system) = name.strip_prefix("lj-").and_then(lennard_jones) {
+            system
+        } else if let Some(toy) = Toy::ALL.into_iter().find(|toy| toy.name() == name) {
+            Self::Toy(toy)
+        } else {
+            match name {
+                "dw-4" => particles(4, 2, PairPotential::DoubleWell),
+                "gmm-2" => Self::Mixture(Mixture::two(1)?),
+                "gmm-40" => Self::Mixture(Mixture::forty()),
+                _ => {
+                    return Err(Error::Invalid(format!(
+                        "there is no built-in system '{name}': expected water-1 to water-21, dw-4, lj-13, lj-55, \
+                         gmm-2 or such as gmm-2-20d, gmm-40, circle, 8-points or moons"
+                    )));
+                }
+            }
+        };
         system.validate()?;
         Ok(system)
     }
 
-    /// Checks a system that was deserialised or edited. Call it before evaluating one.
+    /// In kelvin for molecules, and as `kT` for particles in reduced units.
+    pub fn with_temperature(mut self, new: f64) -> Result<Self> {
+        match &mut self {
+            Self::Molecules(Molecules { temperature, .. })
+            | Self::Particles(Particles { temperature, .. }) => *temperature = new,
+            _ => return Err(Error::Invalid(format!("{} has no temperature to set", self.name()))),
+        }
+        self.validate()?;
+        Ok(self)
+    }
+
+    /// Checks a system that was deserialised or edited. Call it before any other use.
     pub fn validate(&self) -> Result<()> {
-        let Self { name, temperature, .. } = self;
-        let atoms = self.space().atoms;
-        require!(is_positive(*temperature), "{name}: expected a temperature above 0 K, found {temperature}");
-        for (what, found) in [("elements", self.elements.len()), ("positions", self.positions.len())] {
-            require!(found == atoms, "{name}: expected {atoms} {what}, one for each particle, found {found}");
+        match self {
+            Self::Molecules(molecules) => molecules.validate()?,
+            Self::Particles(particles) => particles.validate()?,
+            Self::Mixture(mixture) => mixture.validate()?,
+            Self::Toy(_) | Self::Data(_) => {}
         }
-        if let Some(wall) = &self.wall {
-            wall.validate(atoms)?;
-        }
-        let mut energy = [0.0];
-        self.evaluate(&self.start(), &mut energy, None);
+        let Space { atoms, dim } = self.space();
         require!(
-            energy[0].is_finite(),
-            "{name}: the starting positions have no finite energy; give finite positions with no overlaps"
+            (1..=MAX_ATOMS).contains(&atoms) && if atoms == 1 { 1..=MAX_DIM } else { 2..=3 }.contains(&dim),
+            "expected points in 1 to {MAX_DIM} dimensions, or 2 to {MAX_ATOMS} particles in 2 or 3, found \
+             {atoms} × {dim} numbers in a frame"
         );
         Ok(())
     }
 
-    /// The starting frame, centred.
-    pub fn start(&self) -> Vec<f64> {
-        let mut frame = self.positions.concat();
-        self.space().centre(&mut frame);
-        frame
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Molecules(Molecules { name, .. })
+            | Self::Particles(Particles { name, .. })
+            | Self::Mixture(Mixture { name, .. }) => name,
+            Self::Toy(toy) => toy.name(),
+            Self::Data(_) => "data",
+        }
     }
 
-    /// Which atoms, and which pairs of them, the energy treats alike.
+    pub fn temperature(&self) -> Option<f64> {
+        match self {
+            Self::Molecules(Molecules { temperature, .. })
+            | Self::Particles(Particles { temperature, .. }) => Some(*temperature),
+            _ => None,
+        }
+    }
+
+    pub fn space(&self) -> Space {
+        match self {
+            Self::Molecules(molecules) => molecules.space(),
+            Self::Particles(particles) => particles.space,
+            Self::Mixture(mixture) => mixture.space(),
+            Self::Toy(_) => Space::point(2),
+            Self::Data(space) => *space,
+        }
+    }
+
+    /// Its density, without which there are no weights.
+    pub fn target(&self) -> Result<&dyn Target> {
+        match self {
+            Self::Molecules(molecules) => Ok(molecules),
+            Self::Particles(particles) => Ok(particles),
+            Self::Mixture(mixture) => Ok(mixture),
+            Self::Toy(_) | Self::Data(_) => Err(Error::Invalid(format!(
+                "this needs an energy, and {self} has none; `train`, `generate` and `evaluate` work without one"
+            ))),
+        }
+    }
+
+    /// A frame of moderate energy, if there is an energy.
+    pub fn start(&self) -> Option<Vec<f64>> {
+        match self {
+            Self::Molecules(molecules) => Some(molecules.start()),
+            Self::Particles(particles) => Some(particles.start()),
+            Self::Mixture(mixture) => Some(mixture.means[0].clone()),
+            Self::Toy(_) | Self::Data(_) => None,
+        }
+    }
+
+    /// Which atoms, and which pairs of them, the system treats alike.
     pub fn classes(&self) -> Classes {
-        Classes::of(self)
+        match self {
+            Self::Molecules(molecules) => molecules.classes(),
+            _ => Classes::alike(self.space().atoms),
+        }
     }
 
-    #[inline(always)]
-    fn evaluate_with<S: Simd>(&self, simd: S, positions: &[Lanes], forces: &mut [Lanes]) -> Lanes {
-        forces.fill(Lanes::ZERO);
-        let (points, forces) = (positions.as_chunks().0, forces.as_chunks_mut().0);
-        let mut energy = self.force_field.add(simd, points, forces);
-        if let Some(wall) = &self.wall {
-            energy += wall.add(simd, points, forces);
-        }
-        // Floors and walls can swallow a NaN or an infinity. Zero times either is NaN.
-        let mut poison = Lanes::ZERO.load(simd);
-        for [x, y, z] in points {
-            poison = (x.load(simd) + y.load(simd) + z.load(simd)).mul_add(0.0, poison);
-        }
-        Lanes::from_simd(energy + poison)
+    /// Independent frames, where they can be drawn directly. Each depends on the seed and its index alone.
+    pub fn draw_exactly(&self, count: usize, seed: u64) -> Option<Vec<f64>> {
+        let draw: &(dyn Fn(_, &mut [f64]) + Sync) = match self {
+            Self::Mixture(mixture) => &|mut random, point| mixture.draw(&mut random, point),
+            Self::Toy(toy) => &|mut random, point| toy.draw(&mut random, point),
+            _ => return None,
+        };
+        // No sampler makes a draw of this number.
+        let (noise, dim) = (Noise { seed, draw: u64::MAX - 1, first: 0 }, self.space().dim);
+        let mut frames = vec![0.0; count * dim];
+        frames.par_chunks_mut(dim).enumerate().for_each(|(index, point)| draw(noise.stream(index), point));
+        Some(frames)
     }
 }
 
-impl Target for System {
-    fn space(&self) -> Space {
-        Space { atoms: self.force_field.terms().particles.len(), dim: 3 }
-    }
-
-    fn thermal_energy(&self) -> f64 {
-        BOLTZMANN * self.temperature
-    }
-
-    fn evaluate(&self, frames: &[f64], energies: &mut [f64], forces: Option<&mut [f64]>) {
-        let coordinates = self.space().coordinates();
-        assert_eq!(frames.len(), energies.len() * coordinates, "one energy for each frame");
-        assert!(forces.as_ref().is_none_or(|forces| forces.len() == frames.len()), "forces shaped as frames");
-        let mut scratch = vec![Lanes::ZERO; 2 * coordinates];
-        let (positions, group_forces) = scratch.split_at_mut(coordinates);
-        let mut forces = forces.map(|forces| forces.chunks_mut(LANES * coordinates));
-        for (frames, energies) in frames.chunks(LANES * coordinates).zip(energies.chunks_mut(LANES)) {
-            lanes::pack(frames, positions);
-            let group_energies = self.evaluate_lanes(positions, group_forces);
-            energies.copy_from_slice(&group_energies.0[..energies.len()]);
-            if let Some(forces) = forces.as_mut().and_then(Iterator::next) {
-                lanes::unpack(group_forces, forces);
-            }
+impl std::fmt::Display for System {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Molecules(Molecules { name, temperature, .. }) => write!(f, "{name} at {temperature} K"),
+            Self::Particles(Particles { name, temperature, .. }) => write!(f, "{name} at kT = {temperature}"),
+            Self::Data(Space { atoms: 1, dim }) => write!(f, "data in {dim} dimensions"),
+            Self::Data(Space { atoms, dim }) => write!(f, "data of {atoms} particles in {dim} dimensions"),
+            _ => f.write_str(self.name()),
         }
-    }
-
-    fn evaluate_lanes(&self, positions: &[Lanes], forces: &mut [Lanes]) -> Lanes {
-        dispatch!(Level::new(), simd => self.evaluate_with(simd, positions, forces))
     }
 }

@@ -1,8 +1,9 @@
 //! `water-N`: clusters of flexible TIP3P water, with atoms in the order O H H.
 
-use super::{Angle, Bond, Particle, System, Terms, Wall};
+use super::{Angle, Bond, Molecules, Particle, Terms, Wall};
+use crate::Result;
 use crate::backend::MAX_ATOMS;
-use crate::{Error, Result};
+use crate::error::require;
 
 const MAX_MOLECULES: usize = MAX_ATOMS / 3;
 const TEMPERATURE: f64 = 200.0;
@@ -17,13 +18,12 @@ const WALL_STIFFNESS: f64 = 1e4;
 /// Between neighbouring oxygens of the starting frame, in nm.
 const SPACING: f64 = 0.3;
 
-pub(super) fn cluster(name: &str) -> Result<System> {
-    let count = (1..=MAX_MOLECULES).find(|count| name == format!("water-{count}")).ok_or_else(|| {
-        Error::Invalid(format!(
-            "there is no built-in system '{name}': expected water-1 to water-{MAX_MOLECULES} \
-             (at most {MAX_ATOMS} atoms)"
-        ))
-    })?;
+pub(super) fn cluster(count: usize) -> Result<Molecules> {
+    require!(
+        (1..=MAX_MOLECULES).contains(&count),
+        "there is no built-in system 'water-{count}': expected water-1 to water-{MAX_MOLECULES} \
+         (at most {MAX_ATOMS} atoms)"
+    );
     let oxygens: Vec<usize> = (0..count).map(|molecule| 3 * molecule).collect();
     let terms = Terms {
         particles: [OXYGEN, HYDROGEN, HYDROGEN].repeat(count),
@@ -32,8 +32,8 @@ pub(super) fn cluster(name: &str) -> Result<System> {
         coulomb_floor: COULOMB_FLOOR,
     };
     let radius = 0.15 + 0.15 * (count as f64).cbrt();
-    Ok(System {
-        name: name.to_owned(),
+    Ok(Molecules {
+        name: format!("water-{count}"),
         temperature: TEMPERATURE,
         elements: ["O", "H", "H"].repeat(count).into_iter().map(String::from).collect(),
         force_field: terms.try_into()?,

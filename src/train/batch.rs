@@ -1,13 +1,12 @@
 //! What a loss works with: a tile of training samples, and somewhere to add its gradient.
 
 use crate::autograd::{Tape, Value};
-use crate::backend::{Backend, Distance, Loss, Noise, Scale::Rows, Tensor, for_rows};
+use crate::backend::{Backend, Distance, Loss, Noise, Scale, Scale::Rows, Tensor, for_rows};
 use crate::model::flow::factors;
 use crate::model::{Clock, Model, Scaling};
 use crate::target::Target;
 use crate::{Error, Result, Space};
 use rand::RngExt;
-use rand_xoshiro::Xoshiro256PlusPlus;
 use rayon::prelude::*;
 
 /// Training frames on the device, in scaled units.
@@ -15,80 +14,111 @@ pub struct Data<B: Backend> {
     space: Space,
     scaling: Scaling,
     frames: Tensor<B>,
-    /// `∇ log π` at each frame.
-    scores: Tensor<B>,
+    /// `∇ log π` at each frame, if forces are used.
+    scores: Option<Tensor<B>>,
 }
 
 impl<B: Backend> Data<B> {
-    /// `frames` are centred, in the system's unit.
-    pub fn new(backend: &B, model: &Model, frames: &[f64]) -> Result<Self> {
-        let system = &model.system;
-        let (n, factor) = (system.space().coordinates(), model.scaling.length / system.thermal_energy());
-        let scores: Vec<f32> = frames
-            .par_chunks(256 * n)
-            .flat_map_iter(|frames| {
-                let mut forces = vec![0.0; frames.len()];
-                system.evaluate(frames, &mut vec![0.0; frames.len() / n], Some(&mut forces));
-                forces.into_iter().map(|force| (factor * force) as f32)
-            })
-            .collect();
-        if let Some(at) = scores.iter().position(|score| !score.is_finite()) {
-            return Err(Error::Invalid(format!(
-                "training frame {} (from 0) has no finite forces; do atoms overlap?",
-                at / n
-            )));
-        }
-        Ok(Self::scaled(backend, model, &model.scaled(frames), &scores))
+    /// `frames` are centred, in the system's unit. Forces are used if they are wanted and the system has them.
+    pub fn new(backend: &B, model: &Model, frames: &[f64], forces: bool) -> Result<Self> {
+        let target = model.system.target().ok().filter(|_| forces);
+        let scores = target.map(|target| scores(target, model.scaling.length, frames)).transpose()?;
+        Ok(Self::scaled(backend, model, &model.scaled(frames), scores.as_deref()))
     }
 
-    /// From frames and their `∇ log π`, both in scaled units.
-    pub fn scaled(backend: &B, model: &Model, frames: &[f32], scores: &[f32]) -> Self {
-        let space = model.topology.graph.space;
+    /// From frames and any `∇ log π`, both in scaled units.
+    pub fn scaled(backend: &B, model: &Model, frames: &[f32], scores: Option<&[f32]>) -> Self {
+        let space = model.space();
         let upload = |values| backend.upload(frames.len() / space.coordinates(), space.coordinates(), values);
-        Self { space, scaling: model.scaling, frames: upload(frames), scores: upload(scores) }
+        Self { space, scaling: model.scaling, frames: upload(frames), scores: scores.map(upload) }
     }
+}
+
+fn scores(target: &dyn Target, length: f64, frames: &[f64]) -> Result<Vec<f32>> {
+    let (n, factor) = (target.space().coordinates(), length / target.thermal_energy());
+    let scores: Vec<f32> = frames
+        .par_chunks(256 * n)
+        .flat_map_iter(|frames| {
+            let mut forces = vec![0.0; frames.len()];
+            target.evaluate(frames, &mut vec![0.0; frames.len() / n], Some(&mut forces));
+            forces.into_iter().map(|force| (factor * force) as f32)
+        })
+        .collect();
+    match scores.iter().position(|score| !score.is_finite()) {
+        None => Ok(scores),
+        Some(at) => {
+            Err(Error::Invalid(format!("training frame {} has no finite forces; do atoms overlap?", at / n)))
+        }
+    }
+}
+
+/// Where in a run a batch's samples are.
+#[derive(Clone, Copy)]
+pub struct Place {
+    /// Of the first sample.
+    pub key: Noise,
+    pub step_rows: usize,
+    /// The share of the run's steps that came before.
+    pub progress: f64,
 }
 
 /// Consecutive training samples. What each draws depends on the seed and its number alone.
 pub struct Batch<'a, B: Backend> {
     pub backend: &'a B,
     pub scaling: Scaling,
-    /// The spacing in which noise levels are drawn evenly.
-    pub clock: Clock,
     pub clean: Tensor<B>,
-    pub scores: Tensor<B>,
+    pub scores: Option<Tensor<B>>,
     pub noise: Tensor<B>,
+    /// Numbers in `[0, 1)` for each sample, from which a loss makes its times.
+    pub uniforms: Vec<[f64; 4]>,
     /// One over the samples of the whole step and their degrees of freedom.
     pub weight: f64,
-    key: Noise,
+    /// See [`Place::progress`].
+    pub progress: f64,
 }
 
 impl<'a, B: Backend> Batch<'a, B> {
-    /// `rows` samples from `key.first` on, in a step of `step_rows`.
-    pub fn new(backend: &'a B, data: &Data<B>, key: Noise, rows: usize, step_rows: usize) -> Self {
-        let picks = Noise { draw: 0, ..key };
-        let picks = for_rows::<B, _>(rows, |row| picks.stream(row).random_range(0..data.frames.rows as u32));
+    pub fn new(
+        backend: &'a B,
+        data: &Data<B>,
+        Place { key, step_rows, progress }: Place,
+        rows: usize,
+    ) -> Self {
+        let draw = |row| {
+            let mut random = Noise { draw: 0, ..key }.stream(row);
+            (random.random_range(0..data.frames.rows as u32), random.random::<[f64; 4]>())
+        };
+        let (picks, uniforms): (Vec<_>, _) = for_rows::<B, _>(rows, draw).into_iter().unzip();
         Self {
             backend,
             scaling: data.scaling,
-            clock: data.scaling.clock(3.0),
             clean: backend.gather(&data.frames, &picks),
-            scores: backend.gather(&data.scores, &picks),
+            scores: data.scores.as_ref().map(|scores| backend.gather(scores, &picks)),
             noise: backend.normal(Noise { draw: 1, ..key }, rows, data.space),
+            uniforms,
             weight: 1.0 / (step_rows * data.space.freedoms()) as f64,
-            key: Noise { draw: 2, ..key },
+            progress,
         }
     }
 
-    /// Something random for each sample. Every call starts the same streams again.
-    pub fn draw<T: Send>(&self, draw: impl Fn(&mut Xoshiro256PlusPlus) -> T + Sync) -> Vec<T> {
-        for_rows::<B, _>(self.clean.rows, |row| draw(&mut self.key.stream(row)))
+    /// The spacing in which noise levels are drawn evenly.
+    pub fn clock(&self) -> Clock {
+        self.scaling.clock(3.0)
     }
 
-    /// `cos φ·x + sin φ·z` at the start of each sample's jump.
+    /// Something for each sample, from its uniform numbers.
+    pub fn draw<T: Send>(&self, draw: impl Fn([f64; 4]) -> T + Sync) -> Vec<T> {
+        for_rows::<B, _>(self.uniforms.len(), |row| draw(self.uniforms[row]))
+    }
+
+    /// `cos φ·x + sin φ·z` at the start of each sample's jump, or of one jump for all.
     pub fn noisy(&self, times: &[(f64, f64)]) -> Value<B> {
-        let [cos, sin] = [f64::cos, f64::sin].map(|f| factors(self.backend, times, |(from, _)| f(*from)));
-        self.backend.combine(times.len(), &[(Rows(&cos), &self.clean), (Rows(&sin), &self.noise)]).into()
+        self.mix(&[f64::cos, f64::sin].map(|f| factors(self.backend, times, |(from, _)| f(*from))))
+    }
+
+    /// `cos·x + sin·z`.
+    pub fn mix(&self, [cos, sin]: &[Tensor<B>; 2]) -> Value<B> {
+        self.backend.combine(self.clean.rows, &[(Rows(cos), &self.clean), (Rows(sin), &self.noise)]).into()
     }
 }
 
@@ -99,16 +129,26 @@ pub struct Tally<'a, B: Backend> {
 }
 
 impl<B: Backend> Tally<'_, B> {
-    /// Adds `Σ weight·distance(estimate, target)`, with the gradient through `estimate` alone.
+    /// Adds `Σ weight·distance(estimate, target)` for each `(target, weight)`, with the gradient through
+    /// `estimate` alone.
     pub fn add(
         &mut self,
         tape: Tape<B>,
-        [estimate, target]: [&Value<B>; 2],
-        weight: &Tensor<B>,
+        estimate: &Value<B>,
+        terms: &[(&Value<B>, Scale<B>)],
         distance: Distance,
     ) {
-        let gradient =
-            tape.backend.loss(self.loss, Loss { estimate, target, weight: Rows(weight), distance });
-        tape.backward(estimate, gradient, &mut self.gradient);
+        let (backend, one) = (tape.backend, Scale::Constant(1.0));
+        let gradients = terms
+            .iter()
+            .map(|&(target, weight)| backend.loss(self.loss, Loss { estimate, target, weight, distance }));
+        if let Some(gradient) = gradients.reduce(|a, b| backend.combine(a.rows, &[(one, &a), (one, &b)])) {
+            tape.backward(estimate, gradient, &mut self.gradient);
+        }
     }
+}
+
+/// The distance of improved consistency training (Song and Dhariwal, 2023).
+pub fn pseudo_huber(space: Space) -> Distance {
+    Distance::PseudoHuber(0.00054 * (space.freedoms() as f32).sqrt())
 }

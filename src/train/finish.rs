@@ -5,11 +5,10 @@
 
 use super::{Batch, Objective, Tally};
 use crate::autograd::Tape;
-use crate::backend::{Backend, Distance};
+use crate::backend::{Backend, Distance, Scale::Rows};
 use crate::model::Route;
 use crate::model::flow::{Jump, Solver, factors};
 use crate::nets::Network;
-use rand::RngExt;
 
 pub struct Finish<B: Backend> {
     pub teacher: Network<B>,
@@ -22,14 +21,14 @@ pub struct Finish<B: Backend> {
 impl<B: Backend> Objective<B> for Finish<B> {
     fn add(&self, student: &Network<B>, batch: &Batch<B>, tally: &mut Tally<B>) {
         let (backend, scaling, angles) = (batch.backend, batch.scaling, &self.route.angles);
-        let times = batch.draw(|random| {
-            let jump = random.random_range(0..self.route.steps());
+        let times = batch.draw(|[pick, ..]| {
+            let jump = (pick * self.route.steps() as f64) as usize;
             (angles[jump], angles[jump + 1])
         });
-        let y = batch.noisy(&times);
+        let (y, clock) = (batch.noisy(&times), batch.clock());
         let target = (0..self.teacher_steps).fold(y.clone(), |y, step| {
             let at = |&(from, to): &(f64, f64), step: usize| {
-                batch.clock.between(from, to, step as f64 / self.teacher_steps as f64)
+                clock.between(from, to, step as f64 / self.teacher_steps as f64)
             };
             let times: Vec<_> = times.iter().map(|jump| (at(jump, step), at(jump, step + 1))).collect();
             Solver::new(backend, scaling, &times).runge_kutta(
@@ -40,12 +39,12 @@ impl<B: Backend> Objective<B> for Finish<B> {
         });
 
         let mut regress = |times: &[(f64, f64)], [start, end]: [_; 2], weight: f64| {
-            let jump = Jump::new(backend, scaling, times);
+            let jump = Jump::new(backend, self.route.network, scaling, times);
             let mut tape = Tape::new(backend);
             let landed = jump.apply(&mut tape, &student.trainable(), start);
             let weight =
                 factors(backend, times, |&(_, to)| weight * batch.weight / scaling.width(to).powi(2));
-            tally.add(tape, [&landed, end], &weight, Distance::Squared);
+            tally.add(tape, &landed, &[(end, Rows(&weight))], Distance::Squared);
             landed.detached()
         };
         let landed = regress(&times, [&y, &target], 1.0);

@@ -1,9 +1,9 @@
 //! The training loop.
 
-use super::{Batch, Data, Objective, Tally};
+use super::{Batch, Data, Objective, Place, Tally};
 use crate::autograd::{Optimiser, OptimiserSettings};
-use crate::backend::{Backend, Mode, Noise, Precision, Scale, spread};
-use crate::nets::{Egnn, Network};
+use crate::backend::{Backend, Mode, Noise, Scale, spread};
+use crate::nets::{Design, Network};
 use crate::{Error, Result};
 use half::f16;
 
@@ -40,16 +40,22 @@ pub struct Trainer<'a, B: Backend> {
 
 impl<B: Backend> Trainer<'_, B> {
     /// Reports the first step, the last and some between, as long as the run has not diverged.
-    pub fn run(&self, egnn: Egnn, start: &[f32], mut report: impl FnMut(Report) -> Result<()>) -> Result<()> {
+    pub fn run(
+        &self,
+        design: Design,
+        start: &[f32],
+        mut report: impl FnMut(Report) -> Result<()>,
+    ) -> Result<()> {
         let backend = self.backend;
-        let tile = backend.tile(egnn.work(Mode::Training));
+        let tile = backend.tile(design.work(Mode::Training));
         // A power of two of equal shards keeps the usual numbers of threads equally busy.
         let shards = 1 << self.batch.div_ceil(MIN_SHARD.max(tile)).clamp(1, MAX_SHARDS).ilog2();
         let shard_rows = self.batch.div_ceil(shards);
         let mut losses: Vec<_> = (0..self.batch.div_ceil(shard_rows)).map(|_| backend.sums(1)).collect();
         let mut gradients: Vec<_> = losses.iter().map(|_| backend.zeros(1, start.len())).collect();
         let mut optimiser = Optimiser::new(backend, start, self.optimiser, self.steps);
-        let mut student = Network::new(backend, egnn, &optimiser.state.parameters, Precision::Fast);
+        let mut student =
+            Network::new(backend, design, &optimiser.state.parameters, self.objective.precision());
         let (mut norms, mut reported, mut first_loss) = (backend.sums(1), 0, None);
 
         for step in 1..=self.steps {
@@ -65,9 +71,11 @@ impl<B: Backend> Trainer<'_, B> {
                         draw: 0,
                         first: (step - 1) * self.batch as u64 + row as u64,
                     };
+                    let place =
+                        Place { key, step_rows: self.batch, progress: (step - 1) as f64 / self.steps as f64 };
                     self.objective.add(
                         &student,
-                        &Batch::new(backend, self.data, key, tile.min(end - row), self.batch),
+                        &Batch::new(backend, self.data, place, tile.min(end - row)),
                         &mut tally,
                     );
                 }

@@ -72,11 +72,12 @@ impl Scratch {
         ["positions", "log_weights", "energies"].map(|name| self.read(&format!("{folder}/{name}.npy")))
     }
 
-    /// One column of a training run's log.
+    /// The filled cells in one column of a training run's log.
     pub fn logged(&self, folder: &str, column: &str) -> Vec<f64> {
         let text = String::from_utf8(self.read(&format!("{folder}/loss.csv"))).unwrap();
         let index = text.lines().next().unwrap().split(',').position(|name| name == column).unwrap();
-        text.lines().skip(1).map(|line| line.split(',').nth(index).unwrap().parse().unwrap()).collect()
+        let cells = text.lines().skip(1).map(|line| line.split(',').nth(index).unwrap());
+        cells.filter(|cell| !cell.is_empty()).map(|cell| cell.parse().unwrap()).collect()
     }
 }
 

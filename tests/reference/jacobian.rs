@@ -6,6 +6,9 @@ use nalgebra::{DMatrix, DVector, Vector3};
 
 /// The columns of `G(frame)`.
 fn rigid_motions(frame: &[f64], space: Space, basis: Basis) -> Vec<DVector<f64>> {
+    if space.atoms == 1 {
+        return Vec::new();
+    }
     let column = |motion: &dyn Fn(Vector3<f64>) -> Vector3<f64>| {
         let moved =
             frame.chunks(space.dim).map(|y| motion(Vector3::new(y[0], y[1], *y.get(2).unwrap_or(&0.0))));
@@ -20,6 +23,9 @@ fn rigid_motions(frame: &[f64], space: Space, basis: Basis) -> Vec<DVector<f64>>
 
 /// Row-major: the eigenvectors of `G·Gᵀ` whose eigenvalue is zero.
 pub fn tangent_basis(frame: &[f64], space: Space, basis: Basis) -> Vec<f64> {
+    if space.atoms == 1 {
+        return DMatrix::identity(space.dim, space.dim).as_slice().to_vec();
+    }
     let mut columns = rigid_motions(frame, space, basis);
     let (g, rigid) = (DMatrix::from_columns(&columns), columns.len());
     let eigen = (&g * g.transpose()).symmetric_eigen();
@@ -33,7 +39,7 @@ pub fn tangent_basis(frame: &[f64], space: Space, basis: Basis) -> Vec<f64> {
 
 pub fn log_det(from: &[f64], to: &[f64], tangents: &[f64], space: Space, basis: Basis) -> f64 {
     let gram = |columns: &[DVector<f64>]| {
-        (DMatrix::from_columns(columns).transpose() * DMatrix::from_columns(columns)).determinant()
+        DMatrix::from_fn(columns.len(), columns.len(), |i, j| columns[i].dot(&columns[j])).determinant()
     };
     let before = rigid_motions(from, space, basis);
     let size: f64 = from.iter().map(|y| y * y).sum();

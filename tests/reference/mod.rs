@@ -110,6 +110,15 @@ impl Backend for Reference {
         })
     }
 
+    fn recast(&self, x: &Tensor<Self>, recast: Recast) -> Tensor<Self> {
+        let (Recast { coordinates, copies, to_features }, (rows, cols)) = (recast, recast.shape(x.rows));
+        from_fn(rows, cols, |r, c| match to_features {
+            true if c < coordinates => row(x, r / copies)[c * copies + r % copies],
+            true => 0.0,
+            false => row(x, r * copies + c % copies)[c / copies],
+        })
+    }
+
     fn normal(&self, noise: Noise, rows: usize, space: Space) -> Tensor<Self> {
         let element = |r, c: usize| {
             let mut stream = noise.stream(r);
@@ -118,7 +127,8 @@ impl Backend for Reference {
             let angle = std::f64::consts::TAU * (word & 0xffff_ffff) as f64 / 2f64.powi(32);
             radius * [angle.cos(), angle.sin()][c % 2]
         };
-        self.centre(&from_fn(rows, space.coordinates(), element), space.atoms)
+        let frames = from_fn(rows, space.coordinates(), element);
+        if space.atoms == 1 { frames } else { self.centre(&frames, space.atoms) }
     }
 
     fn add_quadratic(

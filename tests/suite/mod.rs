@@ -25,6 +25,9 @@ pub fn cases() -> Vec<Case> {
         case([3, 3, 256, 2, 33, 2], true),
         case([22, 3, 16, 2, 60, 150], true),
         case([64, 3, 16, 1, 2, 5], false),
+        case([1, 1, 16, 9, 1, 1], false),
+        case([1, 37, 64, 7, 5, 1], false),
+        case([1, 256, 32, 1, 2, 1], false),
     ]
 }
 

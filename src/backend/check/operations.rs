@@ -17,7 +17,9 @@ pub fn run<B: Backend>(backend: &B, case: Case) -> Result<Vec<Outcome>> {
     optimiser(&mut log, &inputs, parameters.len)?;
     log.rounded = true;
     dense(&mut log, &inputs, &parameters, case)?;
-    edges(&mut log, &inputs, &parameters, case)?;
+    if !case.space.is_point() {
+        edges(&mut log, &inputs, &parameters, case)?;
+    }
     Ok(log.outcomes)
 }
 
@@ -110,6 +112,12 @@ fn rows<B: Backend>(log: &mut Log<B>, inputs: &Inputs<B>, case: Case) -> Result<
     let out = log.call("centre", |backend| backend.centre(&tangents, space.atoms))?;
     log.each("tangents", &out)?;
 
+    let recast = Recast { coordinates: n, copies: case.tangents, to_features: true };
+    let out = log.call("recast", |backend| backend.recast(&tangents, recast))?;
+    log.each("features", &out)?;
+    let features = inputs.each(case.tangents, recast.width());
+    log.each("frames", &log.backend.recast(&features, Recast { to_features: false, ..recast }))?;
+
     let noise = Noise { seed: u64::MAX - 7, draw: 3, first: (1 << 40) + case.first_sample as u64 };
     let out = log.call("normal", |backend| backend.normal(noise, samples, space))?;
     log.each("frames", &out)?;
@@ -141,7 +149,7 @@ fn determinants<B: Backend>(log: &mut Log<B>, inputs: &Inputs<B>, case: Case) ->
         (Basis::Centred, "tangent_basis, centred", "add_log_det, centred"),
         (Basis::Internal, "tangent_basis, internal", "add_log_det, internal"),
     ];
-    for (basis, basis_name, determinant_name) in forms.into_iter().take(space.atoms - 1) {
+    for (basis, basis_name, determinant_name) in forms.into_iter().take(if space.atoms > 2 { 2 } else { 1 }) {
         let count = basis.tangents(space);
         let from = inputs.frames(|_, _| {});
         let columns = log.call(basis_name, |backend| backend.tangent_basis(&from, space, basis))?;

@@ -10,7 +10,7 @@ use nalgebra::{Matrix3, Vector3};
 #[inline(always)]
 fn rigid_motions(frame: &[f32], space: Space, basis: Basis, matrix: &mut [f64], stride: usize) {
     let rigid = space.coordinates() - basis.tangents(space);
-    for (atom, position) in frame.chunks_exact(space.dim).enumerate() {
+    for (atom, position) in frame.chunks_exact(space.dim).enumerate().filter(|_| rigid > 0) {
         let [x, y, z] = padded(position).into();
         let rotations = [[0.0, z, -y], [-z, 0.0, x], [y, -x, 0.0]];
         for (axis, rotations) in rotations[..space.dim].iter().enumerate() {

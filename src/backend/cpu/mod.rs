@@ -102,7 +102,7 @@ impl Backend for Cpu {
             // Every tile rewrites the whole gradient, which outweighs leaving the cache.
             Mode::Training => (4 * TILE_NUMBERS / kept).max(width * width / 384 / space.atoms),
         };
-        1 << samples.clamp(1, 64).ilog2()
+        1 << samples.clamp(1, if space.is_point() { 128 } else { 64 }).ilog2()
     }
 
     fn upload(&self, rows: usize, cols: usize, values: &[f32]) -> Tensor<Self> {
@@ -158,6 +158,10 @@ impl Backend for Cpu {
         let mut out = copy(tensor);
         dispatch!(self.level, _ => rows::centre(&mut out, atoms));
         out
+    }
+
+    fn recast(&self, tensor: &Tensor<Self>, recast: Recast) -> Tensor<Self> {
+        rows::recast(tensor, recast)
     }
 
     fn normal(&self, noise: Noise, rows: usize, space: Space) -> Tensor<Self> {

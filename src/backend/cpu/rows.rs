@@ -2,7 +2,7 @@
 
 use super::{Cpu, PARALLEL_RUN, dirty, zeros};
 use crate::Space;
-use crate::backend::{Distance, Loss, Noise, Quadratic, Scale, Tensor};
+use crate::backend::{Distance, Loss, Noise, Quadratic, Recast, Scale, Tensor};
 use fearless_simd::{Level, dispatch};
 use rand_xoshiro::rand_core::Rng;
 use rayon::prelude::*;
@@ -64,6 +64,27 @@ pub fn centre(tensor: &mut Tensor<Cpu>, atoms: usize) {
     }
 }
 
+pub fn recast(tensor: &Tensor<Cpu>, recast: Recast) -> Tensor<Cpu> {
+    let (Recast { coordinates, copies, to_features }, width) = (recast, recast.width());
+    let (rows, cols) = recast.shape(tensor.rows);
+    let mut out = zeros(rows, cols);
+    let (frame, features) = (coordinates * copies, copies * width);
+    if to_features {
+        for (out, frame) in out.buffer.chunks_exact_mut(features).zip(tensor.buffer.chunks_exact(frame)) {
+            for (copy, out) in out.chunks_exact_mut(width).enumerate() {
+                (0..coordinates).for_each(|c| out[c] = frame[c * copies + copy]);
+            }
+        }
+    } else {
+        for (out, features) in out.buffer.chunks_exact_mut(frame).zip(tensor.buffer.chunks_exact(features)) {
+            for (copy, row) in features.chunks_exact(width).enumerate() {
+                (0..coordinates).for_each(|c| out[c * copies + copy] = row[c]);
+            }
+        }
+    }
+    out
+}
+
 pub fn normal(noise: Noise, rows: usize, space: Space) -> Tensor<Cpu> {
     const UNIT: f64 = 1.0 / (1u64 << 32) as f64;
     let mut out = dirty(rows, space.coordinates());
@@ -76,7 +97,9 @@ pub fn normal(noise: Noise, rows: usize, space: Space) -> Tensor<Cpu> {
             pair.iter_mut().zip([cos, sin]).for_each(|(out, x)| *out = radius * x);
         }
     }
-    centre(&mut out, space.atoms);
+    if !space.is_point() {
+        centre(&mut out, space.atoms);
+    }
     out
 }
 

@@ -23,7 +23,7 @@ const PRODUCT_KERNELS: [&str; 6] = [
     "edges_forward_narrow",
     "edges_tangents",
 ];
-const OTHER_KERNELS: [&str; 21] = [
+const OTHER_KERNELS: [&str; 22] = [
     "adam_norm",
     "adam_step",
     "add_log_det",
@@ -43,6 +43,7 @@ const OTHER_KERNELS: [&str; 21] = [
     "loss",
     "normal",
     "pack",
+    "recast",
     "saturate",
     "tangent_basis",
 ];

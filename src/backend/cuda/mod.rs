@@ -188,6 +188,10 @@ impl Backend for Cuda {
         rows::centre(self, tensor, atoms)
     }
 
+    fn recast(&self, tensor: &Tensor<Self>, recast: Recast) -> Tensor<Self> {
+        rows::recast(self, tensor, recast)
+    }
+
     fn normal(&self, noise: Noise, rows: usize, space: Space) -> Tensor<Self> {
         rows::normal(self, noise, rows, space)
     }

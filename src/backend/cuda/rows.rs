@@ -122,6 +122,36 @@ pub fn centre(cuda: &Cuda, tensor: &Tensor<Cuda>, atoms: usize) -> Tensor<Cuda> 
     output
 }
 
+pub fn recast(cuda: &Cuda, tensor: &Tensor<Cuda>, recast: backend::Recast) -> Tensor<Cuda> {
+    #[derive(PartialEq)]
+    #[repr(C)]
+    struct Recast {
+        input: Address,
+        output: Address,
+        rows: i32,
+        coordinates: i32,
+        copies: i32,
+        width: i32,
+        to_features: i32,
+    }
+
+    let (rows, cols) = recast.shape(tensor.rows);
+    let (input_rows, input_cols) = backend::Recast { to_features: !recast.to_features, ..recast }.shape(rows);
+    let (output, feature_rows) = (cuda.dirty(rows, cols), rows.max(input_rows));
+    let arguments = Recast {
+        input: tensor.shaped(input_rows, input_cols),
+        output: output.buffer.address(),
+        rows: int(feature_rows),
+        coordinates: int(recast.coordinates),
+        copies: int(recast.copies),
+        width: int(recast.width()),
+        to_features: recast.to_features.into(),
+    };
+    // SAFETY: one tensor has the shape of the frames, and the other that of the features.
+    unsafe { cuda.queue.launch("recast", Grid::of_threads(feature_rows * recast.width()), arguments) };
+    output
+}
+
 pub fn normal(cuda: &Cuda, noise: Noise, rows: usize, space: Space) -> Tensor<Cuda> {
     #[derive(PartialEq)]
     #[repr(C)]

@@ -1,8 +1,9 @@
 //! The command line's grammar.
 
 use boltzjump::backend::{DeviceChoice, Precision};
-use boltzjump::job::Tuning;
-use boltzjump::sample::Method;
+use boltzjump::job::{Generation, Tuning};
+use boltzjump::model::Role;
+use boltzjump::sample::{Criterion, Method, Search};
 use clap::{Args, Parser, Subcommand};
 use std::path::PathBuf;
 
@@ -24,7 +25,7 @@ pub struct Arguments {
 pub enum Command {
     #[command(flatten)]
     OnDevice(DeviceCommand),
-    /// Draw frames by Hamiltonian Monte Carlo
+    /// Draw frames by Hamiltonian Monte Carlo, or directly from a mixture or a toy set
     Mcmc {
         #[command(flatten)]
         system: SystemName,
@@ -36,12 +37,29 @@ pub enum Command {
         #[arg(long, default_value_t = 0)]
         seed: u64,
     },
-    /// Print each frame's energy in kJ/mol, one a line
+    /// Print each frame's energy in the system's unit, one a line
     Energy {
         /// A built-in system, such as water-3
         system: String,
-        /// Frames: .npy in nm, or .xyz in ångström
+        /// Frames: .npy in the system's unit, or .xyz in ångström
         file: PathBuf,
+    },
+    /// Print the exact Wasserstein distance between frames and true ones
+    Wasserstein {
+        /// A built-in system, or a model file for its system
+        system: PathBuf,
+        file: PathBuf,
+        /// True frames [default: new ones of the system]
+        #[arg(long, value_name = "FILE")]
+        reference: Option<PathBuf>,
+        /// The most frames to take from each set
+        #[arg(long, default_value = "2000", value_parser = count::<usize>)]
+        samples: usize,
+        /// [default: the system's own]
+        #[arg(long, value_name = "KELVIN")]
+        temperature: Option<f64>,
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
     },
     /// List the devices, compare each GPU operation with the CPU's, and time both
     Doctor {
@@ -59,7 +77,7 @@ pub enum Command {
 pub enum DeviceCommand {
     /// Draw weighted samples, and estimate log Z and observables
     Sample {
-        /// A shipped model (water-1, water-3) or a model file
+        /// A shipped model (water-1, water-3), a mixture for its exact score, or a model file
         model: PathBuf,
         #[arg(long, default_value = "10000", value_parser = count::<u64>)]
         samples: u64,
@@ -71,6 +89,55 @@ pub enum DeviceCommand {
         /// Of a GPU's matrix products [default: fast, unless that would harm this model's weights]
         #[arg(long, value_enum)]
         precision: Option<Precision>,
+        #[command(flatten)]
+        device: DeviceOption,
+    },
+    /// Draw samples without weights
+    Generate {
+        /// A shipped model, a mixture for its exact score, or a model file
+        model: PathBuf,
+        #[arg(long, default_value = "10000", value_parser = count::<u64>)]
+        samples: u64,
+        /// A new or empty folder [default: the first free runs/SYSTEM-N]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        /// [default: one-step, or multistep with more --steps; heun if the model cannot jump]
+        #[arg(long, value_enum)]
+        sampler: Option<Generation>,
+        #[command(flatten)]
+        choice: StepChoice,
+        /// The falling noise levels at which the steps after the first start, in units of the data's spread
+        #[arg(long, value_delimiter = ',', value_name = "T,T,...")]
+        times: Option<Vec<f64>>,
+        /// For gamma: from 0 (no noise) to 1 (as multistep) [default: 0]
+        #[arg(long)]
+        gamma: Option<f64>,
+        /// For zigzag: the share of each level that comes from fresh noise [default: 0.25]
+        #[arg(long)]
+        fresh: Option<f64>,
+        /// For ddim: from 0 to 1 [default: 0]
+        #[arg(long)]
+        eta: Option<f64>,
+        #[command(flatten)]
+        device: DeviceOption,
+    },
+    /// Give a model's likelihood and ESS on frames of the target, or weigh another generator's samples
+    Evaluate {
+        /// A model or, with --log-q, a built-in system too
+        model: PathBuf,
+        /// Frames: .npy in the system's unit, or .xyz in ångström
+        file: PathBuf,
+        /// A .npy file of the log-density with which another generator drew each frame
+        #[arg(long, value_name = "FILE", conflicts_with_all = ["steps", "network"])]
+        log_q: Option<PathBuf>,
+        /// With --log-q [default: the system's own]
+        #[arg(long, value_name = "KELVIN", requires = "log_q")]
+        temperature: Option<f64>,
+        /// A new or empty folder, for the figures of each frame
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        choice: StepChoice,
         #[command(flatten)]
         device: DeviceOption,
     },
@@ -115,6 +182,15 @@ pub enum DeviceCommand {
         out: PathBuf,
         #[command(flatten)]
         sampler: SamplerChoice,
+        /// What the bridge's times are chosen for
+        #[arg(long, value_enum, default_value_t)]
+        objective: Criterion,
+        /// How they are found
+        #[arg(long, value_enum, default_value_t)]
+        search: Search,
+        /// Give each of the bridge's steps down the variance of the step up
+        #[arg(long)]
+        matched_variances: bool,
         /// Frames of the target to choose with, and as many again to measure the bias
         #[arg(long, default_value_t = Tuning::default().frames, value_parser = count::<usize>)]
         frames: usize,
@@ -126,6 +202,8 @@ pub enum DeviceCommand {
 impl DeviceCommand {
     pub fn device(&self) -> DeviceChoice {
         let (Self::Sample { device, .. }
+        | Self::Generate { device, .. }
+        | Self::Evaluate { device, .. }
         | Self::Fit { device, .. }
         | Self::Train { device, .. }
         | Self::Tune { device, .. }) = self;
@@ -153,9 +231,18 @@ pub struct SystemName {
 pub struct SamplerChoice {
     #[arg(long, value_enum, default_value_t)]
     pub method: Method,
-    /// [default: the best count that tuning finds]
+    #[command(flatten)]
+    pub choice: StepChoice,
+}
+
+#[derive(Args)]
+pub struct StepChoice {
+    /// [default: the model's tuned count, or the sampler's usual one]
     #[arg(long)]
     pub steps: Option<usize>,
+    /// Which of the model's networks to use [default: the tuned one, or the last trained that can]
+    #[arg(long, value_enum)]
+    pub network: Option<Role>,
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
 }
@@ -165,9 +252,12 @@ pub struct SourceFiles {
     /// A model to start from
     #[arg(long, value_name = "MODEL")]
     pub from: Option<PathBuf>,
-    /// Training frames (.npy in nm, or .xyz in ångström) in place of HMC's
+    /// Training frames (.npy in the system's unit, or .xyz in ångström) in place of new ones
     #[arg(long, value_name = "FILE")]
     pub data: Option<PathBuf>,
+    /// Train on the frames alone, without the system's forces
+    #[arg(long)]
+    pub no_forces: bool,
 }
 
 /// A whole number, also as `1e6` or `1_000_000`.

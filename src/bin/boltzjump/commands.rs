@@ -1,14 +1,14 @@
 //! From arguments to the library's jobs.
 
-use crate::arguments::{Command, DeviceCommand, SamplerChoice, SourceFiles};
+use crate::arguments::{Command, DeviceCommand, SamplerChoice, SourceFiles, StepChoice};
 use crate::bar::Bar;
 use crate::{Outcome, doctor, report};
 use boltzjump::backend::{Backend, Device};
 use boltzjump::io::{self, NpyWriter};
-use boltzjump::job::{self, Fitting, Job, Recipe, Sampling, Sources, Tuning};
+use boltzjump::job::{self, Evaluating, Fitting, Generating, Job, Recipe, Sampling, Sources, Tuning};
 use boltzjump::model::Certificate;
-use boltzjump::sample::Method;
-use boltzjump::target::{System, Target};
+use boltzjump::sample::{BridgeSettings, Method};
+use boltzjump::target::{self, System};
 use boltzjump::{Error, Result};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -25,18 +25,32 @@ pub fn run(command: Command) -> Result<Outcome> {
                 return Err(Error::file(&out, "mcmc writes a NumPy array, so the name must end in .npy"));
             }
             io::check_free(&out)?;
-            let (draws, space) = (job::mcmc(&system, samples, seed, &Bar::new())?, system.space());
-            let mut file = NpyWriter::create(&out, &[samples, space.atoms, space.dim])?;
-            file.write(&draws.frames)?;
-            file.finish()?;
-            Ok(Outcome::new(report::mcmc(&system.name, &draws, started.elapsed().as_secs_f64(), &out), true))
+            let save = |frames: &[f64]| {
+                let mut file = NpyWriter::create(&out, &system.space().shape(samples))?;
+                file.write(frames)?;
+                file.finish()
+            };
+            if system.space().is_point() {
+                save(&job::draw_frames(&system, samples, seed, &())?.frames)?;
+                return Ok(Outcome::new(
+                    format!("{system}: {samples} independent points, saved in {}\n", out.display()),
+                    true,
+                ));
+            }
+            let draws = job::mcmc(&system, samples, seed, &Bar::new())?;
+            save(&draws.frames)?;
+            Ok(Outcome::new(report::mcmc(&system, &draws, started.elapsed().as_secs_f64(), &out), true))
         }
         Command::Energy { system, file } => {
             let system = System::builtin(&system)?;
-            let frames = io::read_frames(&file, system.space(), &system.elements)?;
-            let mut energies = vec![0.0; frames.len() / system.space().coordinates()];
-            system.evaluate(&frames, &mut energies, None);
+            let energies = target::energies(system.target()?, &job::read_frames(&system, &file)?);
             Ok(Outcome::new(energies.iter().map(|energy| format!("{energy:?}\n")).collect(), true))
+        }
+        Command::Wasserstein { system, file, reference, samples, temperature, seed } => {
+            let system = job::open_system(&system, temperature)?;
+            let distances =
+                job::wasserstein(&system, (&file, reference.as_deref()), samples, seed, &Bar::new())?;
+            Ok(Outcome::new(report::wasserstein(&system, distances), true))
         }
         Command::Doctor { device, samples } => doctor::run(device, samples.into()),
     }
@@ -57,38 +71,59 @@ fn on_device(backend: &impl Backend, command: DeviceCommand) -> Result<Outcome> 
             samples,
             out,
             precision,
-            sampler: SamplerChoice { method, steps, seed },
+            sampler: SamplerChoice { method, choice },
             ..
         } => {
+            let (model, StepChoice { steps, network, seed }) = (job::open_model(&model)?, choice);
+            let out = out.unwrap_or_else(|| free_folder(model.system.name()));
+            let summary =
+                job.sample(&model, Sampling { method, steps, network, precision, samples, seed }, &out)?;
+            Ok(Outcome::new(report::sample(&model.system, &summary, &out), summary.certified))
+        }
+        DeviceCommand::Generate {
+            model, samples, out, sampler, choice, times, gamma, fresh, eta, ..
+        } => {
+            let (model, StepChoice { steps, network, seed }) = (job::open_model(&model)?, choice);
+            let out = out.unwrap_or_else(|| free_folder(model.system.name()));
+            let generating = Generating { sampler, network, steps, times, gamma, fresh, eta, samples, seed };
+            let summary = job.generate(&model, &generating, &out)?;
+            Ok(Outcome::new(report::generate(&model.system, &summary, &out), true))
+        }
+        DeviceCommand::Evaluate { model, file, log_q: Some(log_q), temperature, out, .. } => {
+            let system = job::open_system(&model, temperature)?;
+            let summary = job::weigh(&system, &file, &log_q, out.as_deref())?;
+            Ok(Outcome::new(report::weigh(&system, &summary, out.as_deref()), true))
+        }
+        DeviceCommand::Evaluate { model, file, out, choice: StepChoice { steps, network, seed }, .. } => {
             let model = job::open_model(&model)?;
-            let out = out.unwrap_or_else(|| free_folder(&model.system.name));
-            let summary = job.sample(&model, Sampling { method, steps, precision, samples, seed }, &out)?;
-            Ok(Outcome::new(report::sample(&summary, &out), summary.certified))
+            let summary = job.evaluate(&model, &file, Evaluating { steps, network, seed }, out.as_deref())?;
+            Ok(Outcome::new(report::evaluate(&model.system, &summary, out.as_deref()), summary.covered))
         }
         DeviceCommand::Fit { system, out, sources, minutes, seed, .. } => {
             let system = job::system(&system.system, system.temperature)?;
-            let out = out.unwrap_or_else(|| format!("{}.safetensors", system.name).into());
-            let model = job.fit(system, Fitting { minutes, seed }, open(sources)?, &out)?;
-            Ok(saved(&out, model.certificate(None)))
+            let out = out.unwrap_or_else(|| format!("{}.safetensors", system.name()).into());
+            let fitting = Fitting { minutes, forces: !sources.no_forces, seed };
+            Ok(saved(&out, job.fit(system, fitting, open(sources)?, &out)?.certificate(None)))
         }
         DeviceCommand::Train { recipe, out, sources, seed, .. } => {
             let recipe = Recipe::load(&recipe)?;
-            job.train(&Recipe { seed: seed.unwrap_or(recipe.seed), ..recipe }, open(sources)?, &out)?;
+            let (seed, forces) = (seed.unwrap_or(recipe.seed), recipe.forces && !sources.no_forces);
+            job.train(&Recipe { seed, forces, ..recipe }, open(sources)?, &out)?;
             Ok(saved(&out, None))
         }
-        DeviceCommand::Tune {
-            model, out, sampler: SamplerChoice { method, steps, seed }, frames, ..
-        } => {
-            let mut model = job::open_model(&model)?;
+        DeviceCommand::Tune { model, out, sampler, objective, search, matched_variances, frames, .. } => {
+            let SamplerChoice { method, choice: StepChoice { steps, network, seed } } = sampler;
+            let (mut model, bridge) =
+                (job::open_model(&model)?, BridgeSettings { objective, search, matched_variances });
             io::check_free(&out)?;
-            job.tune(&mut model, Tuning { method, steps, frames, seed })?;
+            job.tune(&mut model, Tuning { method, steps, network, bridge, frames, seed })?;
             model.save(&out)?;
             Ok(saved(&out, model.certificate(steps).filter(|_| method == Method::Jacobian)))
         }
     }
 }
 
-fn open(SourceFiles { from, data }: SourceFiles) -> Result<Sources> {
+fn open(SourceFiles { from, data, .. }: SourceFiles) -> Result<Sources> {
     Ok(Sources { from: from.as_deref().map(job::open_model).transpose()?, data })
 }
 

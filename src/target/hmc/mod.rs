@@ -5,8 +5,8 @@ mod group;
 mod warm_up;
 
 use super::{LANES, Target, is_positive, require};
-use crate::Result;
 use crate::stats::Estimate;
+use crate::{Result, Space};
 use chains::{Chains, ENERGY, SQUARED_NORM};
 
 /// Groups of chains in the warm-up, and the fewest in a run.
@@ -123,7 +123,12 @@ fn check(target: &dyn Target, start: &[f64], samples: usize) -> Result<()> {
     require!(is_positive(thermal_energy), "HMC needs a positive kT, found {thermal_energy}");
     let (expected, found) = (space.coordinates(), start.len());
     require!(found == expected, "HMC needs a starting frame of {expected} coordinates, found {found}");
-    let most = (MOST_GIBIBYTES << 30) / (expected * size_of::<f64>());
+    check_count(space, samples)
+}
+
+/// Refuses more frames than are held in memory.
+pub fn check_count(space: Space, samples: usize) -> Result<()> {
+    let most = (MOST_GIBIBYTES << 30) / (space.coordinates() * size_of::<f64>());
     require!(
         (1..=most).contains(&samples),
         "expected 1 to {most} samples ({MOST_GIBIBYTES} GiB of frames), found {samples}; for more, make \

@@ -1,0 +1,170 @@
+//! A run of samples without weights.
+
+use super::Job;
+use super::run::{FORMAT_VERSION, Run, write_summary};
+use crate::Result;
+use crate::backend::Backend;
+use crate::error::require;
+use crate::model::{Ability, MAX_NOISE, Model, Role};
+use crate::sample::{Generator, Scheme};
+use crate::stats::Estimate;
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Instant;
+
+const MAX_STEPS: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "kebab-case")]
+pub enum Generation {
+    /// One jump from noise to the data
+    OneStep,
+    /// To the data, and back up by noise, several times
+    Multistep,
+    /// Jumps past each level, and noise up to it
+    Gamma,
+    /// To the data, and back up by a little noise and a jump
+    Zigzag,
+    /// First-order steps along the ODE
+    Euler,
+    /// Second-order steps along the ODE
+    Heun,
+    /// From Euler's steps to DDPM's, as eta goes from 0 to 1
+    Ddim,
+}
+
+impl std::fmt::Display for Generation {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What is absent takes a default that suits the model and the sampler.
+#[derive(Clone, Debug, Default)]
+pub struct Generating {
+    pub sampler: Option<Generation>,
+    pub network: Option<Role>,
+    pub steps: Option<usize>,
+    /// The noise levels at which the steps after the first start, in scaled units.
+    pub times: Option<Vec<f64>>,
+    pub gamma: Option<f64>,
+    /// The share of each of zigzag's levels that comes from noise.
+    pub fresh: Option<f64>,
+    pub eta: Option<f64>,
+    pub samples: u64,
+    pub seed: u64,
+}
+
+/// The contents of `summary.json`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Generated {
+    pub format_version: u32,
+    pub system: String,
+    pub temperature: Option<f64>,
+    pub seed: u64,
+    pub samples: u64,
+    pub sampler: Generation,
+    /// Its γ, share of fresh noise or η.
+    pub parameter: Option<f64>,
+    pub network: Role,
+    /// The noise level at which each step starts.
+    pub times: Vec<f64>,
+    pub device: String,
+    pub seconds: f64,
+    pub network_evaluations: u64,
+    /// Plain means, which carry the model's bias.
+    pub observables: BTreeMap<&'static str, Estimate>,
+}
+
+impl Generating {
+    fn sampler(&self, model: &Model) -> Generation {
+        let jumps = model.choose("", Ability::ToData, self.network).is_ok();
+        let one_step = self.steps.is_none_or(|steps| steps == 1) && self.times.is_none();
+        self.sampler.unwrap_or(match (jumps, one_step) {
+            (true, true) => Generation::OneStep,
+            (true, false) => Generation::Multistep,
+            (false, _) => Generation::Heun,
+        })
+    }
+
+    /// With its parameter and its usual number of steps.
+    fn scheme(&self, sampler: Generation) -> Result<(Scheme, Option<f64>, usize)> {
+        let options = [
+            ("gamma", self.gamma, Generation::Gamma),
+            ("fresh", self.fresh, Generation::Zigzag),
+            ("eta", self.eta, Generation::Ddim),
+        ];
+        for (name, value, owner) in options {
+            require!(value.is_none() || owner == sampler, "--{name} is for --sampler {owner}, not {sampler}");
+            require!(value.is_none_or(|value| (0.0..=1.0).contains(&value)), "--{name} must be from 0 to 1");
+        }
+        let with = |scheme: fn(f64) -> Scheme, value: f64, steps| (scheme(value), Some(value), steps);
+        Ok(match sampler {
+            Generation::OneStep => (Scheme::Multistep, None, 1),
+            Generation::Multistep => (Scheme::Multistep, None, 2),
+            Generation::Gamma => with(Scheme::Gamma, self.gamma.unwrap_or(0.0), 4),
+            Generation::Zigzag => with(Scheme::Zigzag, self.fresh.unwrap_or(0.25), 2),
+            Generation::Euler => (Scheme::Ddim(0.0), None, 100),
+            Generation::Heun => (Scheme::Heun, None, 40),
+            Generation::Ddim => with(Scheme::Ddim, self.eta.unwrap_or(0.0), 100),
+        })
+    }
+
+    fn levels(&self, model: &Model, scheme: Scheme, usual: usize) -> Result<Vec<f64>> {
+        let steps = self.times.as_ref().map(|times| times.len() + 1).or(self.steps).unwrap_or(usual);
+        require!((1..=MAX_STEPS).contains(&steps), "generate takes 1 to {MAX_STEPS} steps, not {steps}");
+        require!(
+            self.steps.is_none_or(|asked| asked == steps),
+            "these --times make {steps} steps, and --steps differs"
+        );
+        let Some(times) = &self.times else { return Ok(scheme.levels(model.scaling, steps)) };
+        let (levels, least) = ([&[MAX_NOISE], &times[..]].concat(), model.scaling.min_noise());
+        require!(
+            levels.is_sorted_by(|a, b| a > b) && levels[steps - 1] > least,
+            "--times must fall, from below {MAX_NOISE} to above {least}"
+        );
+        Ok(levels)
+    }
+}
+
+impl<B: Backend> Job<'_, B> {
+    /// Writes a run into `out`, which must be new or empty.
+    pub fn generate(&self, model: &Model, generating: &Generating, out: &Path) -> Result<Generated> {
+        let (sampler, &Generating { samples, seed, .. }) = (generating.sampler(model), generating);
+        let (scheme, parameter, usual) = generating.scheme(sampler)?;
+        let times = generating.levels(model, scheme, usual)?;
+        require!(
+            sampler != Generation::OneStep || times.len() == 1,
+            "one-step takes one step; use --sampler multistep"
+        );
+        let network = model.choose(&format!("{sampler} sampling"), scheme.ability(), generating.network)?;
+        let run = Run { model, samples, seed, weighted: false, folder: out };
+        run.check()?;
+        self.check_device(&model.design(network)?)?;
+
+        let started = Instant::now();
+        let (estimates, network_evaluations) = self
+            .stream(run, |backend| Ok(Box::new(Generator::new(backend, model, network, scheme, &times)?)))?;
+        let mut observables = estimates.observables;
+        observables.retain(|&name, _| name != "energy" || model.system.target().is_ok());
+        let summary = Generated {
+            format_version: FORMAT_VERSION,
+            system: model.system.name().into(),
+            temperature: model.system.temperature(),
+            seed,
+            samples,
+            sampler,
+            parameter,
+            network,
+            times,
+            device: self.backend.name(),
+            seconds: started.elapsed().as_secs_f64(),
+            network_evaluations,
+            observables,
+        };
+        write_summary(out, &summary)?;
+        Ok(summary)
+    }
+}

@@ -1,0 +1,213 @@
+//! The losses that a recipe can name, and the terms that each is made of.
+
+use crate::Result;
+use crate::backend::{Backend, Precision};
+use crate::error::require;
+use crate::model::{MAX_STEPS, Model, Role, Route, Scaling};
+use crate::train::*;
+use serde::{Deserialize, Serialize};
+
+/// Fourth-order steps in which the teacher crosses all times while a network is finished.
+const TEACHER_STEPS: usize = 8;
+const MAX_INTERVALS: usize = 100_000;
+
+/// The first and the last number of intervals in the grid of noise levels.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Intervals([usize; 2]);
+
+impl Default for Intervals {
+    fn default() -> Self {
+        Self([10, 1280])
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum LossSettings {
+    Denoiser {},
+    Ct {
+        #[serde(default)]
+        intervals: Intervals,
+    },
+    Cd {
+        #[serde(default)]
+        intervals: Intervals,
+    },
+    CmS {
+        #[serde(default)]
+        intervals: Intervals,
+    },
+    Icm {
+        #[serde(default)]
+        intervals: Intervals,
+        #[serde(default = "side_weight")]
+        consistency_weight: f64,
+        #[serde(default = "side_weight")]
+        idempotency_weight: f64,
+        #[serde(default = "main_weight")]
+        boundary_weight: f64,
+    },
+    Ctm {
+        #[serde(default = "side_weight")]
+        denoising_weight: f64,
+    },
+    Bctm {
+        #[serde(default = "side_weight")]
+        denoising_weight: f64,
+    },
+    Bcm {
+        #[serde(default)]
+        intervals: Intervals,
+    },
+    BcmDistilled {
+        #[serde(default)]
+        intervals: Intervals,
+    },
+    Finished {
+        jumps: usize,
+        /// The jumps are even in `asinh(φ/(knee·σ))`.
+        #[serde(default = "default_knee")]
+        knee: f64,
+        #[serde(default = "side_weight")]
+        backward_weight: f64,
+    },
+}
+
+fn main_weight() -> f64 {
+    1.0
+}
+
+fn side_weight() -> f64 {
+    0.1
+}
+
+fn default_knee() -> f64 {
+    2.0
+}
+
+impl LossSettings {
+    pub fn bctm() -> Self {
+        Self::Bctm { denoising_weight: side_weight() }
+    }
+
+    pub fn finished(jumps: usize) -> Self {
+        Self::Finished { jumps, knee: default_knee(), backward_weight: side_weight() }
+    }
+
+    /// The network that this loss trains.
+    pub fn role(self) -> Role {
+        match self {
+            Self::Denoiser {} => Role::Denoiser,
+            Self::Ct { .. } | Self::Cd { .. } => Role::Cm,
+            Self::CmS { .. } => Role::CmS,
+            Self::Icm { .. } => Role::Icm,
+            Self::Ctm { .. } => Role::Ctm,
+            Self::Bctm { .. } => Role::Bctm,
+            Self::Bcm { .. } | Self::BcmDistilled { .. } => Role::Bcm,
+            Self::Finished { .. } => Role::Finished,
+        }
+    }
+
+    /// Whether the model's denoiser is its teacher.
+    pub fn is_distilled(self) -> bool {
+        !matches!(
+            self,
+            Self::Denoiser {} | Self::Ct { .. } | Self::CmS { .. } | Self::Icm { .. } | Self::Bcm { .. }
+        )
+    }
+
+    /// The networks whose weights training can start from, best first.
+    pub(super) fn ancestors(self) -> Vec<Role> {
+        match self {
+            Self::Finished { .. } => vec![Role::Finished, Role::Bctm, Role::Denoiser],
+            _ if self.is_distilled() => vec![self.role(), Role::Denoiser],
+            _ => vec![self.role()],
+        }
+    }
+
+    /// The route that it finishes, if any.
+    pub(super) fn route(self, scaling: Scaling) -> Option<Route> {
+        let Self::Finished { jumps, knee, .. } = self else { return None };
+        Some(Route { network: Role::Finished, angles: scaling.clock(knee).grid(jumps) })
+    }
+
+    pub fn objective<'a, B: Backend + 'a>(
+        self,
+        backend: &B,
+        model: &Model,
+    ) -> Result<Box<dyn Objective<B> + 'a>> {
+        let role = self.role();
+        let teacher = || model.network(backend, Role::Denoiser, Precision::Fast);
+        let trajectory = || teacher().map(|teacher| Trajectory { teacher, role });
+        let levels = |Intervals(counts)| Levels::new(backend, role, model.scaling, counts);
+        Ok(match self {
+            Self::Denoiser {} => Box::new(Denoising { weight: 1.0 }),
+            Self::Ct { intervals } | Self::CmS { intervals } => Box::new(Consistency(levels(intervals))),
+            Self::Cd { intervals } => {
+                Box::new(Distillation { teacher: teacher()?, levels: levels(intervals) })
+            }
+            Self::Icm { intervals, consistency_weight, idempotency_weight, boundary_weight } => {
+                Box::new(Idempotent {
+                    levels: levels(intervals),
+                    consistency_weight,
+                    idempotency_weight,
+                    boundary_weight,
+                })
+            }
+            Self::Ctm { denoising_weight: weight } | Self::Bctm { denoising_weight: weight } => {
+                Box::new((trajectory()?, Denoising { weight }))
+            }
+            Self::Bcm { intervals } => {
+                Box::new((Bidirectional(levels(intervals)), Consistency(levels(intervals))))
+            }
+            Self::BcmDistilled { intervals } => Box::new((trajectory()?, Consistency(levels(intervals)))),
+            Self::Finished { jumps, backward_weight, .. } => {
+                let route = self.route(model.scaling).expect("this loss has a route");
+                let teacher_steps = TEACHER_STEPS.div_ceil(jumps);
+                Box::new(Finish { teacher: teacher()?, route, teacher_steps, backward_weight })
+            }
+        })
+    }
+
+    pub(super) fn validate(self) -> Result<()> {
+        let weight = |name: &str, weight: f64| {
+            require!(
+                weight >= 0.0 && weight.is_finite(),
+                "`{name}` is {weight}, but must be zero or a positive number"
+            );
+            Ok(())
+        };
+        let counts = |Intervals([first, last])| {
+            require!(
+                1 <= first && first <= last && last <= MAX_INTERVALS,
+                "`intervals` is [{first}, {last}], but must be two counts from 1 to {MAX_INTERVALS}, the smaller first"
+            );
+            Ok(())
+        };
+        match self {
+            Self::Denoiser {} => Ok(()),
+            Self::Ct { intervals }
+            | Self::Cd { intervals }
+            | Self::CmS { intervals }
+            | Self::Bcm { intervals }
+            | Self::BcmDistilled { intervals } => counts(intervals),
+            Self::Icm { intervals, consistency_weight, idempotency_weight, boundary_weight } => {
+                counts(intervals)?;
+                weight("consistency_weight", consistency_weight)?;
+                weight("idempotency_weight", idempotency_weight)?;
+                weight("boundary_weight", boundary_weight)
+            }
+            Self::Ctm { denoising_weight } | Self::Bctm { denoising_weight } => {
+                weight("denoising_weight", denoising_weight)
+            }
+            Self::Finished { jumps, knee, backward_weight } => {
+                require!(
+                    (1..=MAX_STEPS).contains(&jumps),
+                    "`jumps` is {jumps}, but must be from 1 to {MAX_STEPS}"
+                );
+                require!((0.01..=1e6).contains(&knee), "`knee` is {knee}, but must be from 0.01 to 1e6");
+                weight("backward_weight", backward_weight)
+            }
+        }
+    }
+}
