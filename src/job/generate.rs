@@ -47,7 +47,7 @@ pub struct Generating {
     pub sampler: Option<Generation>,
     pub network: Option<Role>,
     pub steps: Option<usize>,
-    /// The noise levels at which the steps after the first start, in scaled units.
+    /// The noise levels at which the steps after the first start, in the system's unit.
     pub times: Option<Vec<f64>>,
     pub gamma: Option<f64>,
     /// The share of each of zigzag's levels that comes from noise.
@@ -69,7 +69,7 @@ pub struct Generated {
     /// Its γ, share of fresh noise or η.
     pub parameter: Option<f64>,
     pub network: Role,
-    /// The noise level at which each step starts.
+    /// The noise level at which each step starts, in the system's unit.
     pub times: Vec<f64>,
     pub device: String,
     pub seconds: f64,
@@ -120,10 +120,14 @@ impl Generating {
             "these --times make {steps} steps, and --steps differs"
         );
         let Some(times) = &self.times else { return Ok(scheme.levels(model.scaling, steps)) };
-        let (levels, least) = ([&[MAX_NOISE], &times[..]].concat(), model.scaling.min_noise());
+        let (length, least) = (model.scaling.length, model.scaling.min_noise());
+        let levels: Vec<f64> =
+            [MAX_NOISE].into_iter().chain(times.iter().map(|time| time / length)).collect();
         require!(
             levels.is_sorted_by(|a, b| a > b) && levels[steps - 1] > least,
-            "--times must fall, from below {MAX_NOISE} to above {least}"
+            "--times must fall, from below {:.3e} to above {:.3e}",
+            MAX_NOISE * length,
+            least * length
         );
         Ok(levels)
     }
@@ -134,9 +138,9 @@ impl<B: Backend> Job<'_, B> {
     pub fn generate(&self, model: &Model, generating: &Generating, out: &Path) -> Result<Generated> {
         let (sampler, &Generating { samples, seed, .. }) = (generating.sampler(model), generating);
         let (scheme, parameter, usual) = generating.scheme(sampler)?;
-        let times = generating.levels(model, scheme, usual)?;
+        let levels = generating.levels(model, scheme, usual)?;
         require!(
-            sampler != Generation::OneStep || times.len() == 1,
+            sampler != Generation::OneStep || levels.len() == 1,
             "one-step takes one step; use --sampler multistep"
         );
         let network = model.choose(&format!("{sampler} sampling"), scheme.ability(), generating.network)?;
@@ -146,7 +150,7 @@ impl<B: Backend> Job<'_, B> {
 
         let started = Instant::now();
         let (estimates, network_evaluations) = self
-            .stream(run, |backend| Ok(Box::new(Generator::new(backend, model, network, scheme, &times)?)))?;
+            .stream(run, |backend| Ok(Box::new(Generator::new(backend, model, network, scheme, &levels)?)))?;
         let mut observables = estimates.observables;
         observables.retain(|&name, _| name != "energy" || model.system.target().is_ok());
         let summary = Generated {
@@ -158,7 +162,7 @@ impl<B: Backend> Job<'_, B> {
             sampler,
             parameter,
             network,
-            times,
+            times: levels.iter().map(|level| level * model.scaling.length).collect(),
             device: self.backend.name(),
             seconds: started.elapsed().as_secs_f64(),
             network_evaluations,

@@ -40,9 +40,9 @@ pub enum LossSettings {
     Icm {
         #[serde(default)]
         intervals: Intervals,
-        #[serde(default = "side_weight")]
+        #[serde(default = "idempotent_weight")]
         consistency_weight: f64,
-        #[serde(default = "side_weight")]
+        #[serde(default = "idempotent_weight")]
         idempotency_weight: f64,
         #[serde(default = "main_weight")]
         boundary_weight: f64,
@@ -75,6 +75,11 @@ pub enum LossSettings {
 
 fn main_weight() -> f64 {
     1.0
+}
+
+/// At ten times this, the finest intervals outweigh the boundary term and pull the network off the data.
+fn idempotent_weight() -> f64 {
+    0.01
 }
 
 fn side_weight() -> f64 {

@@ -10,7 +10,7 @@ use crate::sample::{BridgeSettings, BridgeTuning, Method, RouteSearch, certify, 
 use serde::Serialize;
 use std::time::Instant;
 
-const BRIDGE_STEPS: usize = 10;
+const BRIDGE_STEPS: usize = 11;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Tuning {

@@ -31,9 +31,11 @@ pub fn tune_ddpm<B: Backend>(
     let parts = spread::<B, _, _>(tiles::<B>(0..count as u64, sampler.tile()), |tile| {
         let rows = (tile.end - tile.start) as usize;
         let mut residuals: Vec<_> = (0..groups).map(|_| backend.sums(rows)).collect();
-        let noise = Noise { seed, draw: 0, first: tile.start };
+        let normal = |step, _| {
+            backend.normal(Noise { seed, draw: step as u64, first: tile.start }, rows, model.space())
+        };
         let log_weights =
-            sampler.climb(&scaled[tile.start as usize * n..][..rows * n], noise, |step, x, mean| {
+            sampler.climb(&scaled[tile.start as usize * n..][..rows * n], normal, |step, x, mean| {
                 let form = Quadratic { constant: 0.0, factor: sampler.links[step].down.variance.recip() };
                 backend.add_quadratic(&mut residuals[group(step)], x, Some(mean), form);
             })?;

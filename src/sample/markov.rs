@@ -9,7 +9,7 @@
 use super::{Proposed, Sampler};
 use crate::Result;
 use crate::autograd::{Tape, Value};
-use crate::backend::{Backend, Mode, Noise, Quadratic, Scale::Constant};
+use crate::backend::{Backend, Mode, Noise, Quadratic, Scale::Constant, Tensor};
 use crate::model::MAX_NOISE;
 use crate::nets::{Conditioning, Network};
 use std::ops::Range;
@@ -62,11 +62,11 @@ impl<B: Backend> Markov<'_, B> {
         &self,
         [forth, back]: [&Kernel<B>; 2],
         x: &Value<B>,
-        noise: Noise,
+        normal: Tensor<B>,
         sums: &mut B::Sums,
     ) -> [Value<B>; 2] {
         let (backend, space) = (self.backend, self.network.space());
-        let (mean, normal) = (self.mean(forth, x), backend.normal(noise, x.rows, space));
+        let mean = self.mean(forth, x);
         let next =
             Value::from(backend.combine(
                 x.rows,
@@ -87,21 +87,21 @@ impl<B: Backend> Markov<'_, B> {
         Quadratic::log_gaussian(self.network.space(), MAX_NOISE * MAX_NOISE)
     }
 
-    /// `log w − log π̄` of paths that go up from `frames` of the target, in scaled units. `visit` sees each
-    /// step's number, its lower end, and the mean of the step down.
+    /// `log w − log π̄` of paths that go up from `frames` of the target, in scaled units. `normal` gives a step's
+    /// noise for some rows. `visit` sees each step's number, its lower end, and the mean of the step down.
     pub(super) fn climb(
         &self,
         frames: &[f32],
-        noise: Noise,
+        normal: impl Fn(usize, Range<usize>) -> Tensor<B>,
         mut visit: impl FnMut(usize, &Value<B>, &Value<B>),
     ) -> Result<Vec<f64>> {
         let (backend, n, mut log_weights) = (self.backend, self.network.space().coordinates(), Vec::new());
         for tile in frames.chunks(self.tile() * n) {
             let mut x = Value::from(backend.upload(tile.len() / n, n, tile));
-            let (mut sums, first) = (backend.sums(x.rows), noise.first + log_weights.len() as u64);
+            let (mut sums, rows) = (backend.sums(x.rows), log_weights.len()..log_weights.len() + x.rows);
             for (step, link) in self.links.iter().enumerate() {
-                let noise = Noise { draw: step as u64, first, ..noise };
-                let [next, mean] = self.cross([&link.up, &link.down], &x, noise, &mut sums);
+                let [next, mean] =
+                    self.cross([&link.up, &link.down], &x, normal(step, rows.clone()), &mut sums);
                 visit(step, &x, &mean);
                 x = next;
             }
@@ -119,13 +119,13 @@ impl<B: Backend> Sampler<B> for Markov<'_, B> {
 
     fn propose(&self, seed: u64, indices: Range<u64>) -> Result<Proposed> {
         let (backend, count) = (self.backend, (indices.end - indices.start) as usize);
-        let noise = |draw| Noise { seed, draw, first: indices.start };
-        let normal = backend.normal(noise(0), count, self.network.space());
-        let top = Value::from(backend.combine(count, &[(Constant(MAX_NOISE as f32), &normal)]));
+        let normal =
+            |draw| backend.normal(Noise { seed, draw, first: indices.start }, count, self.network.space());
+        let top = Value::from(backend.combine(count, &[(Constant(MAX_NOISE as f32), &normal(0))]));
         let mut sums = backend.sums(count);
         backend.add_quadratic(&mut sums, &top, None, self.prior().negated());
         let descend = |x, (link, draw): (&Link<B>, _)| {
-            let [next, _] = self.cross([&link.down, &link.up], &x, noise(draw), &mut sums);
+            let [next, _] = self.cross([&link.down, &link.up], &x, normal(draw), &mut sums);
             next
         };
         let x = self.links.iter().rev().zip(1..).fold(top, descend);

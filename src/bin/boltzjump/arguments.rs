@@ -106,7 +106,7 @@ pub enum DeviceCommand {
         sampler: Option<Generation>,
         #[command(flatten)]
         choice: StepChoice,
-        /// The falling noise levels at which the steps after the first start, in units of the data's spread
+        /// The falling noise levels at which the steps after the first start, in the system's unit
         #[arg(long, value_delimiter = ',', value_name = "T,T,...")]
         times: Option<Vec<f64>>,
         /// For gamma: from 0 (no noise) to 1 (as multistep) [default: 0]
@@ -118,6 +118,27 @@ pub enum DeviceCommand {
         /// For ddim: from 0 to 1 [default: 0]
         #[arg(long)]
         eta: Option<f64>,
+        #[command(flatten)]
+        device: DeviceOption,
+    },
+    /// Move frames along the ODE from one noise level to another, in one jump
+    Jump {
+        /// A shipped model, a mixture for its exact score, or a model file
+        model: PathBuf,
+        /// Frames: .npy in the system's unit, or .xyz in ångström
+        file: PathBuf,
+        /// The frames' noise level, in the system's unit
+        #[arg(long, default_value_t = 0.0, value_name = "T")]
+        from: f64,
+        /// The level to land at
+        #[arg(long, value_name = "T")]
+        to: f64,
+        /// A new .npy file
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        /// [default: the last trained that can]
+        #[arg(long, value_enum)]
+        network: Option<Role>,
         #[command(flatten)]
         device: DeviceOption,
     },
@@ -203,6 +224,7 @@ impl DeviceCommand {
     pub fn device(&self) -> DeviceChoice {
         let (Self::Sample { device, .. }
         | Self::Generate { device, .. }
+        | Self::Jump { device, .. }
         | Self::Evaluate { device, .. }
         | Self::Fit { device, .. }
         | Self::Train { device, .. }

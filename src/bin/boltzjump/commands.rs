@@ -5,7 +5,9 @@ use crate::bar::Bar;
 use crate::{Outcome, doctor, report};
 use boltzjump::backend::{Backend, Device};
 use boltzjump::io::{self, NpyWriter};
-use boltzjump::job::{self, Evaluating, Fitting, Generating, Job, Recipe, Sampling, Sources, Tuning};
+use boltzjump::job::{
+    self, Evaluating, Fitting, Generating, Job, Jumping, Recipe, Sampling, Sources, Tuning,
+};
 use boltzjump::model::Certificate;
 use boltzjump::sample::{BridgeSettings, Method};
 use boltzjump::target::{self, System};
@@ -21,9 +23,7 @@ pub fn run(command: Command) -> Result<Outcome> {
         },
         Command::Mcmc { system, samples, out, seed } => {
             let (system, started) = (job::system(&system.system, system.temperature)?, Instant::now());
-            if out.extension().is_none_or(|extension| extension != "npy") {
-                return Err(Error::file(&out, "mcmc writes a NumPy array, so the name must end in .npy"));
-            }
+            require_array(&out)?;
             io::check_free(&out)?;
             let save = |frames: &[f64]| {
                 let mut file = NpyWriter::create(&out, &system.space().shape(samples))?;
@@ -89,6 +89,11 @@ fn on_device(backend: &impl Backend, command: DeviceCommand) -> Result<Outcome> 
             let summary = job.generate(&model, &generating, &out)?;
             Ok(Outcome::new(report::generate(&model.system, &summary, &out), true))
         }
+        DeviceCommand::Jump { model, file, from, to, out, network, .. } => {
+            require_array(&out)?;
+            let role = job.jump(&job::open_model(&model)?, &file, Jumping { from, to, network }, &out)?;
+            Ok(Outcome::new(format!("jumped by the {role} network; saved in {}\n", out.display()), true))
+        }
         DeviceCommand::Evaluate { model, file, log_q: Some(log_q), temperature, out, .. } => {
             let system = job::open_system(&model, temperature)?;
             let summary = job::weigh(&system, &file, &log_q, out.as_deref())?;
@@ -120,6 +125,13 @@ fn on_device(backend: &impl Backend, command: DeviceCommand) -> Result<Outcome> 
             model.save(&out)?;
             Ok(saved(&out, model.certificate(steps).filter(|_| method == Method::Jacobian)))
         }
+    }
+}
+
+fn require_array(out: &Path) -> Result<()> {
+    match out.extension() {
+        Some(extension) if extension == "npy" => Ok(()),
+        _ => Err(Error::file(out, "this command writes a NumPy array, so the name must end in .npy")),
     }
 }
 
