@@ -63,7 +63,7 @@ def histograms(axes: Any, label: str, sets: dict[str, Array], bins: Array) -> No
 
 
 def save(figure: Figure, path: Path) -> None:
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles))

@@ -69,7 +69,8 @@ def run(lab: Lab) -> str:
             rows[model].append(
                 cell + (f" ({PAPER[model][index]})" if model in PAPER else "")
             )
-            files |= {model: run[0] for run in runs[:1]}
+            if runs:
+                files[model] = runs[0][0]
         rows["Two true sets"].append(
             spread(run[1][1] for run in found["CM", system] if run)
         )

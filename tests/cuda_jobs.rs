@@ -29,6 +29,7 @@ fn samples_match_the_cpus() {
         (Build::Sanitized, "water-1 --samples 70 --precision fast"),
         (Build::Plain, "water-3 --samples 3 --precision fast"),
         (Build::Sanitized, "water-1 --samples 9 --method bridge"),
+        (Build::Sanitized, "gmm-2-3d --samples 9 --method ddpm --steps 30"),
         (Build::Sanitized, "water-1 --samples 9 --method ddpm --steps 30"),
     ] {
         let scratch = Scratch::new();
@@ -104,6 +105,81 @@ fn training_steps_match_the_cpus() {
             let logs = |folder| scratch.logged(folder, column).iter().map(|x| x.ln()).collect::<Vec<_>>();
             assert_within(&logs("gpu"), &logs("cpu"), 0.01);
         }
+    }
+}
+
+/// Runs a command on both devices, into `gpu` and `cpu` with this suffix.
+fn on_both(scratch: &Scratch, build: Build, command: &str, suffix: &str) -> Option<()> {
+    emulated(scratch, build, &[], &format!("{command} --device cuda --out gpu{suffix}"))?.exits(0);
+    scratch.run(&format!("{command} --device cpu --out cpu{suffix}")).exits(0);
+    Some(())
+}
+
+#[test]
+fn every_consistency_loss_matches_the_cpus_with_both_networks() {
+    for (system, network) in [("gmm-2-3d", "mlp"), ("lj-3", "egnn")] {
+        let scratch = Scratch::new();
+        let recipe = |steps, loss: &str| {
+            let network = format!("network = {{ kind = '{network}', width = 16, layers = 1 }}");
+            scratch.write(
+                "recipe.toml",
+                format!("system = '{system}'\nframes = 200\nsteps = {steps}\nbatch = 7\n{network}\n{loss}"),
+            );
+        };
+        recipe(50, "loss.kind = 'denoiser'");
+        scratch.run("train recipe.toml --device cpu --out start").exits(0);
+        for kind in ["ct", "cd", "cm-s", "icm", "ctm", "bcm", "bcm-distilled"] {
+            let grid = if kind == "ctm" { "" } else { "loss.intervals = [10, 20]" };
+            recipe(3, &format!("loss.kind = '{kind}'\n{grid}"));
+            let Some(()) =
+                on_both(&scratch, Build::Plain, "train recipe.toml --from start/model.safetensors", kind)
+            else {
+                return;
+            };
+            for column in ["loss", "gradient_norm", "wasserstein"] {
+                let logs = |device| {
+                    scratch
+                        .logged(&format!("{device}{kind}"), column)
+                        .iter()
+                        .map(|x| x.ln())
+                        .collect::<Vec<_>>()
+                };
+                assert_within(&logs("gpu"), &logs("cpu"), 0.02);
+            }
+        }
+    }
+}
+
+#[test]
+fn an_mlp_and_the_exact_score_sample_and_invert_as_on_the_cpu() {
+    let scratch = Scratch::new();
+    scratch
+        .write("recipe.toml", "system = 'gmm-2-3d'\nsteps = 500\nloss.kind = 'denoiser'\nnetwork.width = 32");
+    scratch.run("train recipe.toml --device cpu --out mlp").exits(0);
+    scratch.run("mcmc gmm-2-3d --samples 5 --out true.npy").exits(0);
+    for (name, model) in [("-mlp", "mlp/model.safetensors"), ("-exact", "gmm-2-3d")] {
+        let Some(()) =
+            on_both(&scratch, Build::Sanitized, &format!("evaluate {model} true.npy --steps 6"), name)
+        else {
+            return;
+        };
+        let log_q = |device| scratch.array(&format!("{device}{name}/log_q.npy"));
+        assert_within(&log_q("gpu"), &log_q("cpu"), 0.02);
+
+        on_both(
+            &scratch,
+            Build::Sanitized,
+            &format!("generate {model} --samples 20 --sampler heun --steps 8"),
+            &format!("{name}-run"),
+        );
+        let positions = |device| {
+            scratch
+                .array::<f32>(&format!("{device}{name}-run/positions.npy"))
+                .into_iter()
+                .map(f64::from)
+                .collect::<Vec<_>>()
+        };
+        assert_within(&positions("gpu"), &positions("cpu"), 1e-3);
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Each benchmark is named `DEVICE/TASK/SUBJECT`, which `cargo bench -- PATTERN` selects by.
 
+mod losses;
 mod meter;
 mod networks;
 mod oracle;
@@ -21,6 +22,7 @@ fn run(criterion: &mut Criterion, backend: &impl Peak, name: String, threads: us
     for subject in subjects {
         networks::run(&mut meter, subject);
     }
+    losses::run(&mut meter);
     parts::run(&mut meter);
 }
 

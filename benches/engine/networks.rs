@@ -1,16 +1,15 @@
 //! The network's tasks. Inputs come from the host or from a seed, and results return to the host.
 
 use crate::meter::{Meter, Work};
-use crate::oracle;
 use crate::subject::{SEED, Subject};
-use boltzjump::autograd::{OptimiserSettings, Tape};
+use crate::{losses, oracle};
+use boltzjump::autograd::Tape;
 use boltzjump::backend::{Backend, Basis, Mode, Noise, Peak, Precision, spread, tiles};
 use boltzjump::model::{Model, Route};
 use boltzjump::sample::{Jacobian, Sampler, Samples, Test};
-use boltzjump::train::{Data, Denoising, Trainer};
+use boltzjump::train::{Data, Denoising};
 use rayon::prelude::*;
 use std::sync::LazyLock;
-use std::time::Instant;
 
 /// The times of the forward pass, as angles.
 pub const TIMES: (f64, f64) = (0.6, 0.3);
@@ -99,21 +98,10 @@ impl<B: Backend> Tasks<'_, B> {
         let data =
             Data::scaled(*backend, model, &frames, Some(&frames.iter().map(|x| -x).collect::<Vec<_>>()));
         let flops = Some(design.flops(Mode::Training));
-        let run = move |repeats| {
-            // The clock starts at the first report, which follows the set-up and one step.
-            let (steps, mut started) = (repeats + 1, None);
-            let optimiser = OptimiserSettings { learning_rate: 1e-5, ..Default::default() };
-            let objective = &Denoising { weight: 1.0 };
-            let trainer =
-                Trainer { backend: *backend, data: &data, objective, optimiser, steps, batch, seed: SEED };
-            let report = |_| {
-                started.get_or_insert_with(Instant::now);
-                Ok(())
-            };
-            trainer.run(design.clone(), &start, report).unwrap();
-            started.unwrap()
-        };
-        Work { samples: batch, flops, run: Box::new(run) }
+        Work {
+            flops,
+            ..losses::steps(*backend, data, Box::new(Denoising { weight: 1.0 }), (design, start), batch)
+        }
     }
 
     /// The `jacobian` sampler, with its acceptance test and energies.

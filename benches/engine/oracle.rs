@@ -5,9 +5,11 @@ use crate::networks::TIMES;
 use crate::subject::SEED;
 use boltzjump::autograd::{Tape, Value};
 use boltzjump::backend::{Backend, Distance, Noise, Precision, Scale, cpu::Cpu};
+use boltzjump::job::LossSettings;
 use boltzjump::model::{Model, Route};
+use boltzjump::nets::Design;
 use boltzjump::sample::{Jacobian, Sampler, Test};
-use boltzjump::train::Tally;
+use boltzjump::train::{Batch, Data, Levels, Place, Tally};
 use safetensors::tensor::{Dtype, TensorView};
 
 const SAMPLES: usize = 3;
@@ -43,15 +45,47 @@ pub fn save(name: &str, model: &Model, route: &Route) {
         ("drawn", &drawn.frames),
     ]
     .map(|(name, values)| (name.to_owned(), vec![SAMPLES, space.atoms, space.dim], values));
-    let gradients = network.design.named_blocks().map(|(name, block)| {
-        (format!("gradient.{name}"), vec![block.rows, block.cols], &tally.gradient.buffer[block.range()])
-    });
     let arrays =
-        frames.into_iter().chain(gradients).chain([("log_factors".into(), vec![SAMPLES], &log_factors[..])]);
-    let views = arrays.map(|(name, shape, values)| {
+        frames.into_iter().chain([("log_factors".into(), vec![SAMPLES], &log_factors[..])]).collect();
+    let settings =
+        serde_json::json!({ "network": route.network, "route": route, "times": TIMES, "angles": ANGLES });
+    write(name, model, arrays, (&network.design, &tally.gradient.buffer), settings);
+}
+
+/// The same for the loss of a one-way model, on the first and coarsest grid.
+pub fn save_consistency(name: &str, model: &Model, loss: LossSettings, data: &Data<Cpu>) {
+    let (cpu, role) = (&Cpu::default(), loss.role());
+    let place = Place { key: Noise { seed: SEED, draw: 0, first: 0 }, step_rows: SAMPLES, progress: 0.0 };
+    let (batch, network) =
+        (Batch::new(cpu, data, place, SAMPLES), model.network(cpu, role, Precision::Full).unwrap());
+    let mut tally =
+        Tally { loss: &mut cpu.sums(1), gradient: cpu.zeros(1, network.design.layout().parameters()) };
+    loss.objective(cpu, model).unwrap().add(&network, &batch, &mut tally);
+
+    let levels = Levels::new(cpu, role, model.scaling, [10, 10]);
+    let grid = levels.grid(&batch);
+    let intervals = batch.draw(|[uniform, ..]| grid.levels[grid.pick(uniform) as usize..][..2].to_vec());
+    let arrays = [("clean", &batch.clean), ("noise", &batch.noise)]
+        .map(|(name, x)| (name.into(), vec![x.rows, x.cols], &x.buffer[..]));
+    let settings =
+        serde_json::json!({ "network": role, "loss": loss, "intervals": intervals, "least": grid.levels[0] });
+    write(name, model, arrays.into(), (&network.design, &tally.gradient.buffer), settings);
+}
+
+fn write<'a>(
+    name: &str,
+    model: &Model,
+    mut arrays: Vec<(String, Vec<usize>, &'a [f32])>,
+    (design, gradient): (&Design, &'a [f32]),
+    settings: serde_json::Value,
+) {
+    let blocks = design.named_blocks();
+    arrays.extend(blocks.map(|(name, block)| {
+        (format!("gradient.{name}"), vec![block.rows, block.cols], &gradient[block.range()])
+    }));
+    let views = arrays.into_iter().map(|(name, shape, values)| {
         (name, TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(values)).unwrap())
     });
-    let settings = serde_json::json!({ "route": route, "times": TIMES, "angles": ANGLES });
     let metadata = [("settings".to_owned(), settings.to_string())].into();
     safetensors::serialize_to_file(
         views,

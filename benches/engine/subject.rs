@@ -59,19 +59,24 @@ impl Subject {
     }
 }
 
+pub fn random_weights(design: &Design) -> Trained {
+    // Heads and biases start at zero, where the output is zero whatever the other weights are.
+    let (architecture, mut parameters) = (design.architecture, design.initial_parameters(SEED));
+    let normals = StandardNormal.sample_iter(Noise { seed: SEED, draw: 0, first: 0 }.stream(0));
+    let size = 0.05 / (design.space.atoms as f32 * (architecture.width as f32).sqrt());
+    let zeros = parameters.iter_mut().filter(|x| **x == 0.0);
+    zeros.zip(normals).for_each(|(x, normal): (_, f32)| *x = size * normal);
+    Trained { architecture, route: None, parameters: parameters.into_iter().map(f16::from_f32).collect() }
+}
+
 fn random_model(space: Space, width: usize) -> Model {
     let (architecture, topology) =
         (Architecture { kind: Kind::Egnn, width, layers: LAYERS, attention: false }, topology(space));
-    // Heads and biases start at zero, where the output is zero whatever the other weights are.
-    let mut parameters = Design::egnn(architecture, &topology).unwrap().initial_parameters(SEED);
-    let normals = StandardNormal.sample_iter(Noise { seed: SEED, draw: 0, first: 0 }.stream(0));
-    let small = normals.map(|normal: f32| 0.05 * normal / (space.atoms as f32 * (width as f32).sqrt()));
-    parameters.iter_mut().filter(|x| **x == 0.0).zip(small).for_each(|(x, value)| *x = value);
-    let parameters = parameters.into_iter().map(f16::from_f32).collect();
+    let trained = random_weights(&Design::egnn(architecture, &topology).unwrap());
     let potential = PairPotential::LennardJones { factor: 2.0 };
     let system = System::Particles(Particles { name: "cluster".into(), space, potential, temperature: 1.0 });
     Model {
-        networks: [(Role::Denoiser, Trained { architecture, route: None, parameters })].into(),
+        networks: [(Role::Denoiser, trained)].into(),
         ..Model::new(system, Scaling { length: 1.0, stiffest: 0.05 }, Some(topology))
     }
 }

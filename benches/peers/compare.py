@@ -23,8 +23,8 @@ from search import CORES, Cell, Peer
 from tasks import Mismatch
 
 ROOT = Path(__file__).resolve().parents[2]
-TASKS = "forward|training|sampler|forward-1|sampler-1"
-HEADLINE = "water-3|13x128"
+TASKS = "forward|training|sampler|forward-1|sampler-1|consistency-512"
+HEADLINE = "water-3|13x128|icm-.*|cm-.*"
 ENVIRONMENT = {
     "RAYON_NUM_THREADS": str(len(CORES)),
     # Otherwise glibc returns large tensors to the kernel, and each call faults them in again.

@@ -55,6 +55,10 @@ class Library(ABC):
     def gradient(self, loss: Function, weights: Array) -> Array: ...
 
     @abstractmethod
+    def stop(self, array: Array) -> Array:
+        """Stops the gradient."""
+
+    @abstractmethod
     def split(self, vector: Array, sizes: list[int]) -> list[Array]: ...
 
     @abstractmethod
@@ -86,6 +90,9 @@ class Eager(Library):
     def gradient(self, loss: Function, weights: Array) -> Array:
         weights = weights.detach().requires_grad_()
         return self.torch.autograd.grad(loss(weights), weights)[0]
+
+    def stop(self, array: Array) -> Array:
+        return array.detach()
 
     def split(self, vector: Array, sizes: list[int]) -> list[Array]:
         return list(vector.split(sizes))
@@ -185,6 +192,9 @@ class Jax(Library):
 
     def gradient(self, loss: Function, weights: Array) -> Array:
         return self.jax.grad(loss)(weights)
+
+    def stop(self, array: Array) -> Array:
+        return self.jax.lax.stop_gradient(array)
 
     def split(self, vector: Array, sizes: list[int]) -> list[Array]:
         return list(self.jax.lax.split(vector, sizes))

@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from libraries import PEERS, Setting
-from subject import Subject
+from mlp import consistency_step
+from subject import Stored, Subject
 from tasks import Run, Task
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -41,7 +42,13 @@ class Cell:
     def fixed_batch(self) -> int:
         return int(self.task.partition("-")[2] or 0)
 
+    @property
+    def is_mlp(self) -> bool:
+        return self.kind == "consistency"
+
     def usual_batch(self) -> int:
+        if self.is_mlp:
+            return self.fixed_batch
         subject = Subject(self.folder, self.subject)
         numbers = CORE_NUMBERS if self.gpu is None else GPU_NUMBERS
         training = 0.5 if self.gpu is None else 2
@@ -55,10 +62,12 @@ class Cell:
 
 def prepare(peer: str, cell: Cell, setting: Setting, batch: int) -> None:
     global prepared
-    task = Task(
-        PEERS[peer](cell.gpu, setting), Subject(cell.folder, cell.subject), batch
-    )
-    prepared = getattr(task, cell.kind)()
+    library = PEERS[peer](cell.gpu, setting)
+    if cell.is_mlp:
+        prepared = consistency_step(library, Stored(cell.folder, cell.subject), batch)
+    else:
+        task = Task(library, Subject(cell.folder, cell.subject), batch)
+        prepared = getattr(task, cell.kind)()
     # A CUDA graph is recorded on the second call.
     prepared()
 
@@ -136,7 +145,7 @@ class Peer:
         if search:
             if self.name == "torch.compile":
                 improves(replace(best, onednn=not best.onednn))
-            if self.name != "PyTorch eager":
+            if self.name != "PyTorch eager" and not cell.is_mlp:
                 improves(replace(best, dense=not best.dense))
             for factor in () if cell.fixed_batch else (BATCH_STEP, 1 / BATCH_STEP):
                 while improves(resized(factor)):

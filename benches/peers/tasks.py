@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from egnn import time_biases
 from libraries import Library
-from subject import Array, Arrays, Subject
+from subject import Array, Arrays, Stored, Subject, conditioning
 
 Run = Callable[[], object]
 # The time biases and the clock.
@@ -26,11 +26,16 @@ class Mismatch(Exception):
     """A peer's results are not the engine's."""
 
 
-class Task:
-    def __init__(self, library: Library, subject: Subject, batch: int) -> None:
-        self.library, self.subject, self.batch = library, subject, batch
+# The weights and a batch, to the loss.
+Loss = Callable[[Arrays, list[Array]], Array]
+
+
+class Checked:
+    """What every task does."""
+
+    def __init__(self, library: Library, subject: Stored, batch: int) -> None:
+        self.library, self.stored, self.batch = library, subject, batch
         self.ops, self.xp = library.ops, library.ops.xp
-        self.weights = {k: self.ops.array(v) for k, v in subject.weights.items()}
 
     def repeated(self, rows: Array) -> Array:
         return np.resize(rows, (self.batch, *rows.shape[1:]))
@@ -40,12 +45,66 @@ class Task:
         worst = np.unravel_index(errors.argmax(), errors.shape)
         if not errors[worst] <= TOLERANCES[self.library.gpu is not None]:
             raise Mismatch(
-                f"{self.subject.name}: {name}{list(map(int, worst))} is {found[worst]} in "
+                f"{self.stored.name}: {name}{list(map(int, worst))} is {found[worst]} in "
                 f"{type(self.library).__name__} and {expected[worst]} in boltzjump"
             )
 
+    def shares(self, count: int) -> tuple[Array, Array]:
+        """Repeats of a sample share its weight, so that the gradient is that of the engine's."""
+        which = np.arange(self.batch) % count
+        return which, 1 / (np.bincount(which)[which] * count)
+
+    def steps(self, loss: Loss, inputs: list[Array]) -> Run:
+        """Whole steps: gradient, clipping, Adam and the average."""
+        library, subject, ops, xp = self.library, self.stored, self.ops, self.xp
+        shapes = {name: array.shape for name, array in subject.weights.items()}
+        sizes = [math.prod(shape) for shape in shapes.values()]
+
+        def step(state: list[Array], batch: list[Array]) -> list[Array]:
+            def of_flat(flat: Array) -> Array:
+                parts = zip(shapes.items(), library.split(flat, sizes))
+                return loss(
+                    {name: x.reshape(shape) for (name, shape), x in parts}, batch
+                )
+
+            flat, first, second, average, _ = state
+            gradient = library.gradient(of_flat, flat)
+            clipped = gradient / xp.clip(xp.sqrt((gradient * gradient).sum()), 1, None)
+            first = 0.9 * first + 0.1 * clipped
+            second = 0.99 * second + 0.01 * clipped * clipped
+            flat = (1 - 3e-7) * flat - 1e-5 * first / (xp.sqrt(second) + 1e-10)
+            return [flat, first, second, average + 1e-3 * (flat - average), gradient]
+
+        batch = [ops.array(array) for array in inputs]
+        start = np.concatenate([array.ravel() for array in subject.weights.values()])
+        state = [ops.array(factor * start) for factor in (1, 0, 0, 1, 0)]
+        compiled = library.compile(step, state, batch)
+
+        gradient = library.numpy(compiled(state, batch)[-1])
+        for name, part in zip(shapes, np.split(gradient, np.cumsum(sizes))):
+            self.check(f"the gradient of {name}", part, subject.gradients[name].ravel())
+
+        def run() -> None:
+            nonlocal state
+            # The step before this one is waited for, so that a GPU's queue stays full.
+            earlier, state = state, compiled(state, batch)
+            library.numpy(earlier[0][:1])
+
+        return run
+
+
+class Task(Checked):
+    """On an EGNN."""
+
+    def __init__(self, library: Library, subject: Subject, batch: int) -> None:
+        super().__init__(library, subject, batch)
+        self.subject = subject
+        self.weights = {k: self.ops.array(v) for k, v in subject.weights.items()}
+
     def times(self, start: float, end: float) -> Times:
-        features, clock = map(self.ops.array, self.subject.conditioning(start, end))
+        features, clock = map(
+            self.ops.array, conditioning(self.subject.stiffest, start, end)
+        )
         return time_biases(self.ops, self.weights, features), clock
 
     def forward(self) -> Run:
@@ -68,55 +127,22 @@ class Task:
         return run
 
     def training(self) -> Run:
-        library, subject, ops, xp = self.library, self.subject, self.ops, self.xp
-        field = library.field(subject, differentiated=True)
-        shapes = {name: array.shape for name, array in subject.weights.items()}
-        sizes = [math.prod(shape) for shape in shapes.values()]
+        subject = self.subject
+        field = self.library.field(subject, differentiated=True)
 
-        def step(state: list[Array], batch: list[Array]) -> list[Array]:
+        def loss(weights: Arrays, batch: list[Array]) -> Array:
             features, clock, frames, target, weight = batch
+            biases = time_biases(self.ops, weights, features)
+            return (
+                weight * (field(weights, biases, clock, frames) - target) ** 2
+            ).sum()
 
-            def loss(flat: Array) -> Array:
-                parts = zip(shapes.items(), library.split(flat, sizes))
-                weights = {name: part.reshape(shape) for (name, shape), part in parts}
-                biases = time_biases(ops, weights, features)
-                return (
-                    weight * (field(weights, biases, clock, frames) - target) ** 2
-                ).sum()
-
-            flat, first, second, average, _ = state
-            gradient = library.gradient(loss, flat)
-            clipped = gradient / xp.clip(xp.sqrt((gradient * gradient).sum()), 1, None)
-            first = 0.9 * first + 0.1 * clipped
-            second = 0.99 * second + 0.01 * clipped * clipped
-            flat = (1 - 3e-7) * flat - 1e-5 * first / (xp.sqrt(second) + 1e-10)
-            return [flat, first, second, average + 1e-3 * (flat - average), gradient]
-
-        # Repeats of a sample share its weight, so that the gradient is that of the engine's.
-        count = len(subject.training_angles)
-        which = np.arange(self.batch) % count
-        share = 1 / (
-            np.bincount(which)[which] * count * (subject.atoms - 1) * subject.dim
-        )
+        which, share = self.shares(len(subject.training_angles))
+        share = share / ((subject.atoms - 1) * subject.dim)
         angles = subject.training_angles[which]
         frames = [subject.results[name][which] for name in ("noise", "target")]
-        inputs = [*subject.conditioning(angles, angles), *frames, share[:, None, None]]
-        batch = [ops.array(array) for array in inputs]
-        start = np.concatenate([array.ravel() for array in subject.weights.values()])
-        state = [ops.array(factor * start) for factor in (1, 0, 0, 1, 0)]
-        compiled = library.compile(step, state, batch)
-
-        gradient = library.numpy(compiled(state, batch)[-1])
-        for name, part in zip(shapes, np.split(gradient, np.cumsum(sizes))):
-            self.check(f"the gradient of {name}", part, subject.gradients[name].ravel())
-
-        def run() -> None:
-            nonlocal state
-            # The step before this one is waited for, so that a GPU's queue stays full.
-            earlier, state = state, compiled(state, batch)
-            library.numpy(earlier[0][:1])
-
-        return run
+        times = conditioning(subject.stiffest, angles, angles)
+        return self.steps(loss, [*times, *frames, share[:, None, None]])
 
     def sampler(self) -> Run:
         library, subject, ops, xp = self.library, self.subject, self.ops, self.xp

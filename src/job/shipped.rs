@@ -12,8 +12,10 @@ const SHIPPED: [(&str, &[u8]); 2] = [
 
 /// A shipped model, a mixture's exact score, or else a model file. `./NAME` is a file with a built-in name.
 pub fn open_model(name: &Path) -> Result<Model> {
-    if let Some(Ok(System::Mixture(mixture))) = name.to_str().map(System::builtin) {
-        return Ok(Model::exact(mixture));
+    match name.to_str().filter(|name| name.starts_with("gmm-")).map(System::builtin) {
+        Some(Ok(System::Mixture(mixture))) => return Ok(Model::exact(mixture)),
+        Some(Err(error)) if !name.exists() && name.extension().is_none() => return Err(error),
+        _ => {}
     }
     match SHIPPED.iter().find(|(shipped, _)| name.as_os_str() == *shipped) {
         Some((_, bytes)) => Model::from_bytes(bytes),

@@ -26,7 +26,7 @@ use crate::backend::{Backend, Precision};
 use crate::nets::Network;
 
 /// A loss, as a mean over samples and degrees of freedom.
-pub trait Objective<B: Backend>: Sync {
+pub trait Objective<B: Backend>: Send + Sync {
     /// Adds the share of `batch` in the loss and its gradient to `tally`.
     fn add(&self, student: &Network<B>, batch: &Batch<B>, tally: &mut Tally<B>);
 
