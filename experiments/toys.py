@@ -9,22 +9,29 @@ from report import panels, save, spread, table
 
 SETS = ("circle", "8-points", "moons")
 POINTS = 5000
-LOSSES = {
-    "ICM": {"kind": "icm"},
-    "ICM, λ_id = 0": {"kind": "icm", "idempotency_weight": 0},
-    "CM": {"kind": "ct"},
-    "ICM, λ = 0.1, to 20 intervals": {
-        "kind": "icm",
-        "consistency_weight": 0.1,
-        "idempotency_weight": 0.1,
-        "intervals": [10, 20],
-    },
-}
+# λ_ct and λ_id in the paper.
+WEIGHTS = {"circle": 0.1, "8-points": 0.1, "moons": 0.01}
 PAPER = {
     "ICM": (0.62, 13.2, 8.2),
     "ICM, λ_id = 0": (1.45, 28.4, 9.2),
     "CM": (2.3, 30.9, 8.4),
 }
+MODELS = [*PAPER, "ICM, defaults", "CM, defaults"]
+# The paper's weights need a wider distance than that of improved consistency training.
+HUBER = 0.1
+
+
+def loss(model: str, system: str) -> dict[str, object]:
+    weight = WEIGHTS[system]
+    icm = {"kind": "icm", "huber": HUBER, "consistency_weight": weight}
+    losses: dict[str, dict[str, object]] = {
+        "ICM": icm | {"idempotency_weight": weight},
+        "ICM, λ_id = 0": icm | {"idempotency_weight": 0},
+        "CM": {"kind": "ct", "huber": HUBER},
+        "ICM, defaults": {"kind": "icm"},
+        "CM, defaults": {"kind": "ct"},
+    }
+    return losses[model]
 
 
 def run(lab: Lab) -> str:
@@ -34,9 +41,9 @@ def run(lab: Lab) -> str:
         recipe = {
             "system": system,
             "frames": 20_000,
-            "steps": lab.budget(20_000, 200_000),
+            "steps": lab.budget(15_000, 200_000),
             "batch": 512,
-            "loss": LOSSES[model],
+            "loss": loss(model, system),
             "optimiser": {
                 "learning_rate": lab.budget(2e-3, 5e-4),
                 "weight_decay": 0,
@@ -54,14 +61,14 @@ def run(lab: Lab) -> str:
         return file, [1000 * float(x) for x in re.findall(r"W2² = (\S+),", text)]
 
     found = lab.over_seeds(
-        measure, [(model, name) for model in LOSSES for name in SETS]
+        measure, [(model, name) for model in MODELS for name in SETS]
     )
-    figure, axes = panels(len(SETS), 1 + len(LOSSES))
-    figure.set_size_inches(11, 6.5)
-    rows = {model: [model] for model in [*LOSSES, "Two true sets"]}
+    figure, axes = panels(len(SETS), 1 + len(MODELS))
+    figure.set_size_inches(12, 5.5)
+    rows = {model: [model] for model in [*MODELS, "Two true sets"]}
     for index, (row, system) in enumerate(zip(axes, SETS)):
         files = {"True": lab.frames(system, POINTS, 0)}
-        for model in LOSSES:
+        for model in MODELS:
             runs = [run for run in found[model, system] if run]
             cell = spread(run[1][0] for run in runs) if len(runs) > 1 else ""
             if failures := len(lab.seeds) - len(runs):

@@ -61,7 +61,11 @@ fn every_kind_of_model_learns_a_users_points_with_an_mlp() {
     points.sort_by(f64::total_cmp);
     scratch.save("points.npy", &[points.len()], &points);
     for kind in KINDS {
-        let grid = if ["denoiser", "ctm", "bctm"].contains(&kind) { "" } else { "loss.intervals = [10, 40]" };
+        let grid = if ["denoiser", "ctm", "bctm"].contains(&kind) {
+            ""
+        } else {
+            "loss.intervals = [10, 40]\nloss.huber = 0.3"
+        };
         scratch.train(
             kind,
             &format!("steps = 3000\nbatch = 256\nnetwork.width = 32\n{grid}"),
@@ -92,7 +96,7 @@ fn every_kind_of_model_learns_a_users_points_with_an_mlp() {
 fn every_kind_of_model_learns_water_with_an_egnn() {
     let scratch = Scratch::new();
     for kind in KINDS {
-        let grid = if ["denoiser", "ctm", "bctm"].contains(&kind) { "" } else { "loss.intervals = [20, 80]" };
+        let grid = if ["denoiser", "ctm", "bctm"].contains(&kind) { "" } else { "loss.intervals = [10, 20]" };
         let recipe = format!(
             "system = 'water-1'\nframes = 2000\nsteps = 1200\nbatch = 64\nnetwork = {{ width = 16, layers = 2 }}\n{grid}"
         );

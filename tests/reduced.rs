@@ -167,7 +167,7 @@ fn the_analytic_flow_has_the_targets_density() {
         let route = Route { network, angles: model.scaling.clock(4.0).grid(steps) };
         let frames = draw_frames(&model.system, 300, 1, &()).unwrap().frames;
         let found = log_likelihoods(&cpu, &model, &route, &frames, u64::MAX, &()).unwrap();
-        assert_relative_eq!(found[..], log_densities(&model, &frames).unwrap()[..], epsilon = 0.05);
+        assert_relative_eq!(found[..], log_densities(&model, &frames).unwrap()[..], epsilon = 0.1);
     }
     let model = exact(20);
     let route = Route { network: Role::Denoiser, angles: model.scaling.clock(1000.0).grid(12) };

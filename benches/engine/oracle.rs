@@ -62,7 +62,7 @@ pub fn save_consistency(name: &str, model: &Model, loss: LossSettings, data: &Da
         Tally { loss: &mut cpu.sums(1), gradient: cpu.zeros(1, network.design.layout().parameters()) };
     loss.objective(cpu, model).unwrap().add(&network, &batch, &mut tally);
 
-    let levels = Levels::new(cpu, role, model.scaling, [10, 10]);
+    let levels = Levels::new(cpu, role, model, Default::default());
     let grid = levels.grid(&batch);
     let intervals = batch.draw(|[uniform, ..]| grid.levels[grid.pick(uniform) as usize..][..2].to_vec());
     let arrays = [("clean", &batch.clean), ("noise", &batch.noise)]

@@ -11,35 +11,18 @@ use serde::{Deserialize, Serialize};
 const TEACHER_STEPS: usize = 8;
 const MAX_INTERVALS: usize = 100_000;
 
-/// The first and the last number of intervals in the grid of noise levels.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Intervals([usize; 2]);
-
-impl Default for Intervals {
-    fn default() -> Self {
-        Self([10, 1280])
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum LossSettings {
     Denoiser {},
-    Ct {
-        #[serde(default)]
-        intervals: Intervals,
-    },
-    Cd {
-        #[serde(default)]
-        intervals: Intervals,
-    },
-    CmS {
-        #[serde(default)]
-        intervals: Intervals,
-    },
+    Ct(GridSettings),
+    Cd(GridSettings),
+    CmS(GridSettings),
     Icm {
-        #[serde(default)]
-        intervals: Intervals,
+        #[serde(default = "default_intervals")]
+        intervals: [usize; 2],
+        #[serde(default = "default_huber")]
+        huber: f64,
         #[serde(default = "idempotent_weight")]
         consistency_weight: f64,
         #[serde(default = "idempotent_weight")]
@@ -55,14 +38,8 @@ pub enum LossSettings {
         #[serde(default = "side_weight")]
         denoising_weight: f64,
     },
-    Bcm {
-        #[serde(default)]
-        intervals: Intervals,
-    },
-    BcmDistilled {
-        #[serde(default)]
-        intervals: Intervals,
-    },
+    Bcm(GridSettings),
+    BcmDistilled(GridSettings),
     Finished {
         jumps: usize,
         /// The jumps are even in `asinh(φ/(knee·σ))`.
@@ -71,6 +48,14 @@ pub enum LossSettings {
         #[serde(default = "side_weight")]
         backward_weight: f64,
     },
+}
+
+fn default_intervals() -> [usize; 2] {
+    GridSettings::default().intervals
+}
+
+fn default_huber() -> f64 {
+    GridSettings::default().huber
 }
 
 fn main_weight() -> f64 {
@@ -103,22 +88,19 @@ impl LossSettings {
     pub fn role(self) -> Role {
         match self {
             Self::Denoiser {} => Role::Denoiser,
-            Self::Ct { .. } | Self::Cd { .. } => Role::Cm,
-            Self::CmS { .. } => Role::CmS,
+            Self::Ct(_) | Self::Cd(_) => Role::Cm,
+            Self::CmS(_) => Role::CmS,
             Self::Icm { .. } => Role::Icm,
             Self::Ctm { .. } => Role::Ctm,
             Self::Bctm { .. } => Role::Bctm,
-            Self::Bcm { .. } | Self::BcmDistilled { .. } => Role::Bcm,
+            Self::Bcm(_) | Self::BcmDistilled(_) => Role::Bcm,
             Self::Finished { .. } => Role::Finished,
         }
     }
 
     /// Whether the model's denoiser is its teacher.
     pub fn is_distilled(self) -> bool {
-        !matches!(
-            self,
-            Self::Denoiser {} | Self::Ct { .. } | Self::CmS { .. } | Self::Icm { .. } | Self::Bcm { .. }
-        )
+        !matches!(self, Self::Denoiser {} | Self::Ct(_) | Self::CmS(_) | Self::Icm { .. } | Self::Bcm(_))
     }
 
     /// The networks whose weights training can start from, best first.
@@ -144,16 +126,14 @@ impl LossSettings {
         let role = self.role();
         let teacher = || model.network(backend, Role::Denoiser, Precision::Fast);
         let trajectory = || teacher().map(|teacher| Trajectory { teacher, role });
-        let levels = |Intervals(counts)| Levels::new(backend, role, model.scaling, counts);
+        let levels = |grid| Levels::new(backend, role, model, grid);
         Ok(match self {
             Self::Denoiser {} => Box::new(Denoising { weight: 1.0 }),
-            Self::Ct { intervals } | Self::CmS { intervals } => Box::new(Consistency(levels(intervals))),
-            Self::Cd { intervals } => {
-                Box::new(Distillation { teacher: teacher()?, levels: levels(intervals) })
-            }
-            Self::Icm { intervals, consistency_weight, idempotency_weight, boundary_weight } => {
+            Self::Ct(grid) | Self::CmS(grid) => Box::new(Consistency(levels(grid))),
+            Self::Cd(grid) => Box::new(Distillation { teacher: teacher()?, levels: levels(grid) }),
+            Self::Icm { intervals, huber, consistency_weight, idempotency_weight, boundary_weight } => {
                 Box::new(Idempotent {
-                    levels: levels(intervals),
+                    levels: levels(GridSettings { intervals, huber }),
                     consistency_weight,
                     idempotency_weight,
                     boundary_weight,
@@ -162,10 +142,8 @@ impl LossSettings {
             Self::Ctm { denoising_weight: weight } | Self::Bctm { denoising_weight: weight } => {
                 Box::new((trajectory()?, Denoising { weight }))
             }
-            Self::Bcm { intervals } => {
-                Box::new((Bidirectional(levels(intervals)), Consistency(levels(intervals))))
-            }
-            Self::BcmDistilled { intervals } => Box::new((trajectory()?, Consistency(levels(intervals)))),
+            Self::Bcm(grid) => Box::new((Bidirectional(levels(grid)), Consistency(levels(grid)))),
+            Self::BcmDistilled(grid) => Box::new((trajectory()?, Consistency(levels(grid)))),
             Self::Finished { jumps, backward_weight, .. } => {
                 let route = self.route(model.scaling).expect("this loss has a route");
                 let teacher_steps = TEACHER_STEPS.div_ceil(jumps);
@@ -182,7 +160,8 @@ impl LossSettings {
             );
             Ok(())
         };
-        let counts = |Intervals([first, last])| {
+        let check = |GridSettings { intervals: [first, last], huber }| {
+            require!((1e-6..=1e3).contains(&huber), "`huber` is {huber}, but must be from 1e-6 to 1000");
             require!(
                 1 <= first && first <= last && last <= MAX_INTERVALS,
                 "`intervals` is [{first}, {last}], but must be two counts from 1 to {MAX_INTERVALS}, the smaller first"
@@ -191,13 +170,13 @@ impl LossSettings {
         };
         match self {
             Self::Denoiser {} => Ok(()),
-            Self::Ct { intervals }
-            | Self::Cd { intervals }
-            | Self::CmS { intervals }
-            | Self::Bcm { intervals }
-            | Self::BcmDistilled { intervals } => counts(intervals),
-            Self::Icm { intervals, consistency_weight, idempotency_weight, boundary_weight } => {
-                counts(intervals)?;
+            Self::Ct(grid)
+            | Self::Cd(grid)
+            | Self::CmS(grid)
+            | Self::Bcm(grid)
+            | Self::BcmDistilled(grid) => check(grid),
+            Self::Icm { intervals, huber, consistency_weight, idempotency_weight, boundary_weight } => {
+                check(GridSettings { intervals, huber })?;
                 weight("consistency_weight", consistency_weight)?;
                 weight("idempotency_weight", idempotency_weight)?;
                 weight("boundary_weight", boundary_weight)

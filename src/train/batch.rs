@@ -147,8 +147,3 @@ impl<B: Backend> Tally<'_, B> {
         }
     }
 }
-
-/// The distance of improved consistency training (Song and Dhariwal, 2023).
-pub fn pseudo_huber(space: Space) -> Distance {
-    Distance::PseudoHuber(0.00054 * (space.freedoms() as f32).sqrt())
-}

@@ -8,7 +8,7 @@
 //! Both levels are drawn as in consistency training, whose loss a BCM takes as well.
 
 use super::levels::Levels;
-use super::{Batch, Objective, Tally, pseudo_huber};
+use super::{Batch, Objective, Tally};
 use crate::autograd::Tape;
 use crate::backend::{Backend, Scale::Rows};
 use crate::model::Role;
@@ -36,6 +36,6 @@ impl<B: Backend> Objective<B> for Bidirectional<B> {
         let target = start.home.apply(&mut tape, &student.frozen(), &start.noisy);
         let jumped = jump.apply(&mut tape, &student.trainable(), &start.noisy);
         let estimate = end.home.apply(&mut tape, &student.frozen(), &jumped);
-        tally.add(tape, &estimate, &[(&target, Rows(&weight))], pseudo_huber(student.space()));
+        tally.add(tape, &estimate, &[(&target, Rows(&weight))], self.0.distance);
     }
 }

@@ -7,7 +7,7 @@
 //! `f⁻` is the student with its gradient stopped. A CM, a CM-S and a BCM differ only in their coefficients.
 
 use super::levels::{Intervals, Levels};
-use super::{Batch, Objective, Tally, pseudo_huber};
+use super::{Batch, Objective, Tally};
 use crate::autograd::Tape;
 use crate::backend::{Backend, Precision, Scale::Rows};
 use crate::nets::Network;
@@ -20,7 +20,7 @@ impl<B: Backend> Objective<B> for Consistency<B> {
         let mut tape = Tape::new(batch.backend);
         let target = low.home.apply(&mut tape, &student.frozen(), &low.noisy);
         let estimate = high.home.apply(&mut tape, &student.trainable(), &high.noisy);
-        tally.add(tape, &estimate, &[(&target, Rows(&weight))], pseudo_huber(student.space()));
+        tally.add(tape, &estimate, &[(&target, Rows(&weight))], self.0.distance);
     }
 
     fn precision(&self) -> Precision {

@@ -5,7 +5,7 @@
 //! ```
 
 use super::levels::{Intervals, Levels};
-use super::{Batch, Objective, Tally, pseudo_huber};
+use super::{Batch, Objective, Tally};
 use crate::autograd::Tape;
 use crate::backend::{Backend, Precision, Scale::Rows};
 use crate::model::flow::Solver;
@@ -28,7 +28,7 @@ impl<B: Backend> Objective<B> for Distillation<B> {
         let led = step.midpoint(&mut tape, &self.teacher.frozen(), &high.noisy);
         let target = low.home.apply(&mut tape, &student.frozen(), &led);
         let estimate = high.home.apply(&mut tape, &student.trainable(), &high.noisy);
-        tally.add(tape, &estimate, &[(&target, Rows(&weight))], pseudo_huber(student.space()));
+        tally.add(tape, &estimate, &[(&target, Rows(&weight))], self.levels.distance);
     }
 
     fn precision(&self) -> Precision {

@@ -6,7 +6,7 @@
 //! ```
 
 use super::levels::{Intervals, Levels};
-use super::{Batch, Objective, Tally, pseudo_huber};
+use super::{Batch, Objective, Tally};
 use crate::autograd::Tape;
 use crate::backend::{
     Backend, Precision,
@@ -25,7 +25,7 @@ pub struct Idempotent<B: Backend> {
 
 impl<B: Backend> Objective<B> for Idempotent<B> {
     fn add(&self, student: &Network<B>, batch: &Batch<B>, tally: &mut Tally<B>) {
-        let (backend, distance) = (batch.backend, pseudo_huber(student.space()));
+        let (backend, distance) = (batch.backend, self.levels.distance);
         let Intervals { high, low, weight, .. } =
             self.levels.grid(batch).intervals(batch, self.consistency_weight);
         let least = [(batch.scaling.min_noise().atan(), batch.scaling.min_noise().atan())];

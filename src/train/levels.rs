@@ -4,16 +4,42 @@
 //! probability that a log-normal distribution gives it, and weighted by one over its length.
 
 use super::Batch;
+use crate::Space;
 use crate::autograd::Value;
-use crate::backend::{Backend, Tensor};
+use crate::backend::{Backend, Distance, Tensor};
 use crate::model::flow::{Jump, factors};
-use crate::model::{Role, Scaling};
+use crate::model::{Model, Role, Scaling};
+use serde::{Deserialize, Serialize};
 use statrs::function::erf::erf;
 
 /// The mean and the standard deviation of `log t`.
 const LOG_NORMAL: [f64; 2] = [-1.1, 2.0];
 
-pub struct Levels<B: Backend>(Vec<Grid<B>>);
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GridSettings {
+    /// The first and the last number of intervals.
+    pub intervals: [usize; 2],
+    /// The pseudo-Huber distance turns from a square to a norm at this error in each coordinate.
+    pub huber: f64,
+}
+
+impl Default for GridSettings {
+    fn default() -> Self {
+        Self { intervals: [10, 1280], huber: 0.00054 }
+    }
+}
+
+impl GridSettings {
+    pub fn distance(self, space: Space) -> Distance {
+        Distance::PseudoHuber(self.huber as f32 * (space.freedoms() as f32).sqrt())
+    }
+}
+
+pub struct Levels<B: Backend> {
+    grids: Vec<Grid<B>>,
+    pub distance: Distance,
+}
 
 /// One stage's levels, from ε up. Its tensors have a row for each.
 pub struct Grid<B: Backend> {
@@ -40,14 +66,15 @@ pub struct Intervals<B: Backend> {
 }
 
 impl<B: Backend> Levels<B> {
-    /// For the model `role`, with intervals from the first count to the last.
-    pub fn new(backend: &B, role: Role, scaling: Scaling, [first, last]: [usize; 2]) -> Self {
+    pub fn new(backend: &B, role: Role, model: &Model, settings: GridSettings) -> Self {
+        let [first, last] = settings.intervals;
         let counts = std::iter::successors(Some(first), |&count| (count < last).then(|| last.min(2 * count)));
-        Self(counts.map(|count| Grid::new(backend, role, scaling, count)).collect())
+        let grids = counts.map(|count| Grid::new(backend, role, model.scaling, count)).collect();
+        Self { grids, distance: settings.distance(model.space()) }
     }
 
     pub fn grid(&self, batch: &Batch<B>) -> &Grid<B> {
-        &self.0[(batch.progress * self.0.len() as f64) as usize]
+        &self.grids[(batch.progress * self.grids.len() as f64) as usize]
     }
 }
 

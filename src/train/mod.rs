@@ -11,14 +11,14 @@ mod levels;
 mod run;
 mod trajectory;
 
-pub use batch::{Batch, Data, Place, Tally, pseudo_huber};
+pub use batch::{Batch, Data, Place, Tally};
 pub use bidirectional::Bidirectional;
 pub use consistency::Consistency;
 pub use denoiser::Denoising;
 pub use distillation::Distillation;
 pub use finish::Finish;
 pub use idempotent::Idempotent;
-pub use levels::Levels;
+pub use levels::{GridSettings, Levels};
 pub use run::{Report, Trainer};
 pub use trajectory::Trajectory;
 

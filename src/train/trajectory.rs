@@ -7,7 +7,7 @@
 //! distance(G⁻(G(y, t, s), s, 0),  G⁻(G⁻(teacher(y, t, u), u, s), s, 0))
 //! ```
 
-use super::{Batch, Objective, Tally, pseudo_huber};
+use super::{Batch, GridSettings, Objective, Tally};
 use crate::autograd::Tape;
 use crate::backend::{Backend, Scale::Rows};
 use crate::model::Role;
@@ -50,6 +50,11 @@ impl<B: Backend> Objective<B> for Trajectory<B> {
 
         // A jump from a low noise level moves little, and its errors count as much more.
         let weight = factors(backend, &times, |&[t, ..]| batch.weight / scaling.width(t));
-        tally.add(tape, &estimate, &[(&target, Rows(&weight))], pseudo_huber(student.space()));
+        tally.add(
+            tape,
+            &estimate,
+            &[(&target, Rows(&weight))],
+            GridSettings::default().distance(student.space()),
+        );
     }
 }
