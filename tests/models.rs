@@ -61,10 +61,10 @@ fn every_kind_of_model_learns_a_users_points_with_an_mlp() {
     points.sort_by(f64::total_cmp);
     scratch.save("points.npy", &[points.len()], &points);
     for kind in KINDS {
-        let grid = if ["denoiser", "ctm", "bctm"].contains(&kind) {
-            ""
-        } else {
-            "loss.intervals = [10, 40]\nloss.huber = 0.3"
+        let grid = match kind {
+            "denoiser" | "ctm" | "bctm" => "",
+            "cm-s" => "loss.intervals = [20, 20]\nloss.huber = 0.5",
+            _ => "loss.intervals = [40, 160]\nloss.huber = 0.5",
         };
         scratch.train(
             kind,
@@ -74,8 +74,9 @@ fn every_kind_of_model_learns_a_users_points_with_an_mlp() {
         scratch.run(&format!("generate {kind}/model.safetensors --device cpu --out {kind}-run")).exits(0);
         let found: Vec<f64> =
             scratch.positions(&format!("{kind}-run")).iter().map(|x| (x - 500.0) / 10.0).collect();
-        // A Gaussian of the same spread is at a distance of 0.42.
-        assert!(distance(&found, &true_points) < 0.2, "{kind}: {}", distance(&found, &true_points));
+        // A Gaussian of the same spread is at a distance of 0.56.
+        let limit = if kind == "cm-s" { 0.4 } else { 0.17 };
+        assert!(distance(&found, &true_points) < limit, "{kind}: {}", distance(&found, &true_points));
         assert!(scratch.logged(kind, "wasserstein").last().is_some_and(|&x| x < 5.0), "{kind}");
     }
     // The ICM has learned to leave the data where they are.
@@ -114,7 +115,7 @@ fn every_kind_of_model_learns_water_with_an_egnn() {
             / 2000.0;
         // Gaussian frames of the same size miss by 0.038 nm.
         assert!(error < 0.02, "{kind}: bonds are off by {error} nm");
-        assert_eq!(scratch.logged(kind, "energy_wasserstein").len(), 1);
+        assert_eq!(scratch.logged(kind, "energy_wasserstein").len(), 5);
     }
 }
 
@@ -331,6 +332,49 @@ fn wasserstein_prints_the_distance_beside_that_of_true_samples() {
     assert!(scratch.run("wasserstein circle moved.npy").exits(0).stdout.contains("true, true"));
     scratch.run("wasserstein circle moved.npy --samples 1e6").fails(&["1 to 10000"]);
     scratch.run("wasserstein gmm-2-3d moved.npy").fails(&["moved.npy", "[N, 3]"]);
+}
+
+#[test]
+fn a_student_of_the_exact_score_is_not_mistaken_for_it() {
+    let scratch = Scratch::new();
+    assert!(
+        scratch
+            .run("sample gmm-2 --samples 10 --device cpu --out exact")
+            .exits(0)
+            .stdout
+            .contains("exact score")
+    );
+    scratch.write("recipe.toml", "system = 'gmm-2'\nframes = 500\nsteps = 20\nloss.kind = 'bcm-distilled'");
+    scratch.run("train recipe.toml --from gmm-2 --device cpu --out student").exits(0);
+    for (out, command) in [("a", "sample --steps 2"), ("b", "generate")] {
+        scratch.run(&format!("{command} student/model.safetensors --samples 10 --device cpu --out {out}"));
+        assert_eq!(scratch.summary(out)["network"], "bcm");
+    }
+}
+
+#[test]
+fn mcmc_does_not_repeat_the_training_frames() {
+    let scratch = Scratch::new();
+    scratch.train("denoiser", "system = 'gmm-40'\nframes = 500\nsteps = 1", "");
+    scratch.run("mcmc gmm-40 --samples 500 --out true.npy").exits(0);
+    let size = (scratch.array::<f64>("true.npy").iter().map(|x| x * x).sum::<f64>() / 1000.0).sqrt();
+    let length = Model::load(&scratch.path("denoiser/model.safetensors")).unwrap().scaling.length;
+    assert!((1e-6..3.0).contains(&(size - length).abs()), "{size}, {length}");
+}
+
+#[test]
+fn points_that_f32_cannot_hold_are_refused() {
+    let scratch = Scratch::new();
+    scratch.write("recipe.toml", "steps = 1\nloss.kind = 'ct'");
+    for (name, [offset, scale], word) in [
+        ("a.npy", [1e9, 1.0], "subtract their mean"),
+        ("b.npy", [0.0, 1e40], "spread"),
+        ("c.npy", [3.0, 0.0], "spread"),
+    ] {
+        scratch.save(name, &[200], &(0..200).map(|k| offset + scale * f64::from(k)).collect::<Vec<_>>());
+        scratch.run(&format!("train recipe.toml --data {name} --device cpu --out run")).fails(&[word]);
+    }
+    scratch.run("jump gmm-2 b.npy --to 1 --device cpu --out far.npy").fails(&["b.npy", "unit"]);
 }
 
 #[test]

@@ -93,6 +93,10 @@ fn wasserstein_distances_match_scipy() {
     for Matching { dim, a, b, squared } in oracle().matchings {
         assert_relative_eq!(squared_wasserstein(&a, &b, dim), squared, max_relative = 1e-6);
         assert_eq!(squared_wasserstein(&a, &a, dim), 0.0);
+        // A far point in both sets dwarfs all other costs, and adds none of its own.
+        let (far, count) = (vec![1e6; dim], (a.len() / dim) as f64);
+        let found = squared_wasserstein(&[&a[..], &far].concat(), &[&far[..], &b].concat(), dim);
+        assert_relative_eq!(found * (count + 1.0), squared * count, max_relative = 1e-6);
     }
     assert_eq!(squared_wasserstein(&[1.0; 40], &[3.0; 40], 2), 8.0);
     assert!(squared_wasserstein(&[0.0, f64::NAN], &[0.0; 2], 2).is_nan());

@@ -189,17 +189,11 @@ fn builtin_names_and_temperatures_are_checked() {
         assert!(System::builtin(name).unwrap_err().to_string().contains("water-1 to water-21"));
     }
     assert_relative_eq!(
-        System::Molecules(water(1)).with_temperature(300.0).unwrap().target().unwrap().thermal_energy(),
+        System::Molecules(water(1)).at(Some(300.0)).unwrap().target().unwrap().thermal_energy(),
         2.494_338_785_445_972
     );
     for kelvin in [0.0, -5.0, f64::NAN, f64::INFINITY] {
-        assert!(
-            System::Molecules(water(1))
-                .with_temperature(kelvin)
-                .unwrap_err()
-                .to_string()
-                .contains("above 0 K")
-        );
+        assert!(System::Molecules(water(1)).at(Some(kelvin)).unwrap_err().to_string().contains("above 0 K"));
     }
 }
 

@@ -30,7 +30,8 @@ pub fn run<B: Peak>(meter: &mut Meter<B>) {
             let (recipe, model): (Recipe, _) =
                 (toml::from_str(recipe).unwrap(), open_model("water-1".as_ref()).unwrap());
             let frames = draw_frames(&model.system, FRAMES, SEED, &()).unwrap().frames;
-            let design = model.design_of(recipe.network.unwrap().architecture(Kind::Egnn)).unwrap();
+            let design =
+                model.design_of(recipe.network.unwrap().architecture(Architecture::of(Kind::Egnn))).unwrap();
             let (data, start) =
                 (Data::new(backend, &model, &frames, true).unwrap(), random_weights(&design).widened());
             steps(

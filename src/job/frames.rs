@@ -1,5 +1,6 @@
 //! Frames of the target: drawn directly, from HMC, or from the user's file.
 
+use crate::backend::Noise;
 use crate::error::require;
 use crate::target::hmc::{self, Draws};
 use crate::target::{System, Target, energies};
@@ -10,6 +11,21 @@ use std::path::Path;
 pub const MIN_FRAMES: usize = 100;
 /// Above this R-hat, the chains have not seen the same distribution.
 const MIXED: f64 = 1.05;
+
+/// What frames are drawn for. With one seed, each purpose and `mcmc` get different ones.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Training,
+    Choosing,
+    Certifying,
+    Comparing,
+}
+
+impl Purpose {
+    pub fn seed(self, seed: u64) -> u64 {
+        Noise { seed, draw: self as u64, first: 0 }.key()
+    }
+}
 
 pub struct Frames {
     pub frames: Vec<f64>,
@@ -42,9 +58,10 @@ pub fn mcmc(system: &System, samples: usize, seed: u64, progress: &dyn Progress)
     Ok(draws)
 }
 
-fn require_array(path: &Path) -> Result<()> {
+/// Refuses a name that is not that of a NumPy array.
+pub fn require_array(path: &Path) -> Result<()> {
     let is_array = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
-    require!(is_array, "{}: expected a file named *.npy; other formats are for molecules", path.display());
+    require!(is_array, "{}: expected a NumPy array here, in a file named *.npy", path.display());
     Ok(())
 }
 

@@ -69,6 +69,8 @@ pub struct Generated {
     /// Its γ, share of fresh noise or η.
     pub parameter: Option<f64>,
     pub network: Role,
+    /// Whether that is a mixture's analytic score.
+    pub exact: bool,
     /// The noise level at which each step starts, in the system's unit.
     pub times: Vec<f64>,
     pub device: String,
@@ -80,7 +82,8 @@ pub struct Generated {
 
 impl Generating {
     fn sampler(&self, model: &Model) -> Generation {
-        let jumps = model.choose("", Ability::ToData, self.network).is_ok();
+        let can = |ability| !model.able(ability, self.network).is_empty();
+        let jumps = can(Ability::ToData) || !can(Ability::Velocity);
         let one_step = self.steps.is_none_or(|steps| steps == 1) && self.times.is_none();
         self.sampler.unwrap_or(match (jumps, one_step) {
             (true, true) => Generation::OneStep,
@@ -162,6 +165,7 @@ impl<B: Backend> Job<'_, B> {
             sampler,
             parameter,
             network,
+            exact: model.is_exact(network),
             times: levels.iter().map(|level| level * model.scaling.length).collect(),
             device: self.backend.name(),
             seconds: started.elapsed().as_secs_f64(),

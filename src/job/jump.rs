@@ -45,6 +45,11 @@ impl<B: Backend> Job<'_, B> {
             let y: Vec<f32> = tile.iter().map(|x| x * from.cos() as f32).collect();
             let y = backend.upload(y.len() / n, n, &y).into();
             let landed = backend.download(&jump.apply(&mut Tape::new(backend), &network.frozen(), &y))?;
+            require!(
+                landed.iter().all(|y| y.is_finite()),
+                "{}: a frame is too far out for the network; check the unit",
+                path.display()
+            );
             Ok(model.unscaled(&landed.iter().map(|y| y / to.cos() as f32).collect::<Vec<_>>()))
         };
         let mut file = NpyWriter::create(out, &model.space().shape(frames.len() / n))?;

@@ -17,7 +17,12 @@ pub enum LossSettings {
     Denoiser {},
     Ct(GridSettings),
     Cd(GridSettings),
-    CmS(GridSettings),
+    CmS {
+        #[serde(default = "coarse_intervals")]
+        intervals: [usize; 2],
+        #[serde(default = "default_huber")]
+        huber: f64,
+    },
     Icm {
         #[serde(default = "default_intervals")]
         intervals: [usize; 2],
@@ -52,6 +57,11 @@ pub enum LossSettings {
 
 fn default_intervals() -> [usize; 2] {
     GridSettings::default().intervals
+}
+
+/// Only its lowest interval ties a CM-S to the data, and on a fine grid it drifts away.
+fn coarse_intervals() -> [usize; 2] {
+    [10, 10]
 }
 
 fn default_huber() -> f64 {
@@ -89,7 +99,7 @@ impl LossSettings {
         match self {
             Self::Denoiser {} => Role::Denoiser,
             Self::Ct(_) | Self::Cd(_) => Role::Cm,
-            Self::CmS(_) => Role::CmS,
+            Self::CmS { .. } => Role::CmS,
             Self::Icm { .. } => Role::Icm,
             Self::Ctm { .. } => Role::Ctm,
             Self::Bctm { .. } => Role::Bctm,
@@ -100,7 +110,7 @@ impl LossSettings {
 
     /// Whether the model's denoiser is its teacher.
     pub fn is_distilled(self) -> bool {
-        !matches!(self, Self::Denoiser {} | Self::Ct(_) | Self::CmS(_) | Self::Icm { .. } | Self::Bcm(_))
+        !matches!(self, Self::Denoiser {} | Self::Ct(_) | Self::CmS { .. } | Self::Icm { .. } | Self::Bcm(_))
     }
 
     /// The networks whose weights training can start from, best first.
@@ -129,7 +139,10 @@ impl LossSettings {
         let levels = |grid| Levels::new(backend, role, model, grid);
         Ok(match self {
             Self::Denoiser {} => Box::new(Denoising { weight: 1.0 }),
-            Self::Ct(grid) | Self::CmS(grid) => Box::new(Consistency(levels(grid))),
+            Self::Ct(grid) => Box::new(Consistency(levels(grid))),
+            Self::CmS { intervals, huber } => {
+                Box::new(Consistency(levels(GridSettings { intervals, huber })))
+            }
             Self::Cd(grid) => Box::new(Distillation { teacher: teacher()?, levels: levels(grid) }),
             Self::Icm { intervals, huber, consistency_weight, idempotency_weight, boundary_weight } => {
                 Box::new(Idempotent {
@@ -170,11 +183,8 @@ impl LossSettings {
         };
         match self {
             Self::Denoiser {} => Ok(()),
-            Self::Ct(grid)
-            | Self::Cd(grid)
-            | Self::CmS(grid)
-            | Self::Bcm(grid)
-            | Self::BcmDistilled(grid) => check(grid),
+            Self::CmS { intervals, huber } => check(GridSettings { intervals, huber }),
+            Self::Ct(grid) | Self::Cd(grid) | Self::Bcm(grid) | Self::BcmDistilled(grid) => check(grid),
             Self::Icm { intervals, huber, consistency_weight, idempotency_weight, boundary_weight } => {
                 check(GridSettings { intervals, huber })?;
                 weight("consistency_weight", consistency_weight)?;

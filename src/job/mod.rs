@@ -1,12 +1,13 @@
 //! Whole jobs, from settings to files: what the commands do.
 
+mod distance;
 mod evaluate;
 mod fit;
 mod frames;
 mod generate;
 mod jump;
 mod loss;
-mod quality;
+mod monitor;
 mod recipe;
 mod run;
 mod sample;
@@ -14,20 +15,22 @@ mod setting;
 mod shipped;
 mod train;
 mod tune;
+mod weigh;
 
-pub use evaluate::{Evaluating, Evaluation, Reweighting, weigh};
+pub use distance::{Distances, wasserstein};
+pub use evaluate::{Evaluating, Evaluation};
 pub use fit::Fitting;
-pub use frames::{Frames, MIN_FRAMES, draw_frames, mcmc, read_frames};
+pub use frames::{Frames, MIN_FRAMES, draw_frames, mcmc, read_frames, require_array};
 pub use generate::{Generated, Generating, Generation};
 pub use jump::Jumping;
 pub use loss::LossSettings;
-pub use quality::{Distances, wasserstein};
 pub use recipe::{NetworkSettings, Recipe};
 pub use run::Estimates;
 pub use sample::{Sampling, Summary};
 pub use shipped::{open_model, open_system};
 pub use train::Sources;
 pub use tune::Tuning;
+pub use weigh::{Reweighting, weigh};
 
 use crate::backend::check::{self, Case};
 use crate::backend::{Backend, Mode, cpu::Cpu};
@@ -73,7 +76,7 @@ impl<B: Backend> Job<'_, B> {
 
 /// A built-in system, at its own temperature unless one is given.
 pub fn system(name: &str, temperature: Option<f64>) -> Result<System> {
-    temperature.into_iter().try_fold(System::builtin(name)?, System::with_temperature)
+    System::builtin(name)?.at(temperature)
 }
 
 /// Refuses an output folder that holds anything or cannot be written.

@@ -37,32 +37,32 @@ pub struct Recipe {
     pub optimiser: OptimiserSettings,
 }
 
-/// What is absent takes the default of its kind of network.
+/// What is absent is as in the network that training starts from, or else the default of its kind.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NetworkSettings {
     pub kind: Option<Kind>,
     pub width: Option<usize>,
     pub layers: Option<usize>,
-    #[serde(default)]
-    pub attention: bool,
+    pub attention: Option<bool>,
 }
 
 impl NetworkSettings {
-    pub fn architecture(self, default: Kind) -> Architecture {
-        let Architecture { kind, width, layers, .. } = Architecture::of(self.kind.unwrap_or(default));
+    pub fn architecture(self, inherited: Architecture) -> Architecture {
+        let Architecture { kind, width, layers, attention } =
+            self.kind.filter(|&kind| kind != inherited.kind).map_or(inherited, Architecture::of);
         Architecture {
             kind,
             width: self.width.unwrap_or(width),
             layers: self.layers.unwrap_or(layers),
-            attention: self.attention,
+            attention: self.attention.unwrap_or(attention),
         }
     }
 }
 
 impl From<Architecture> for NetworkSettings {
     fn from(Architecture { kind, width, layers, attention }: Architecture) -> Self {
-        Self { kind: Some(kind), width: Some(width), layers: Some(layers), attention }
+        Self { kind: Some(kind), width: Some(width), layers: Some(layers), attention: Some(attention) }
     }
 }
 
@@ -106,7 +106,9 @@ impl Recipe {
             super::MIN_FRAMES
         );
         self.loss.validate()?;
-        if let Some(architecture) = self.network.map(|settings| settings.architecture(Kind::Egnn)) {
+        if let Some(architecture) =
+            self.network.map(|settings| settings.architecture(Architecture::of(Kind::Egnn)))
+        {
             require!(
                 architecture.kind != Kind::Exact,
                 "`kind` is exact, which cannot be trained; use egnn or mlp"

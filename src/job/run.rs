@@ -52,6 +52,16 @@ pub(super) fn write_summary(folder: &Path, summary: &impl Serialize) -> Result<(
     })
 }
 
+/// Writes arrays of one number for each frame, and then their summary.
+pub(super) fn save(folder: &Path, arrays: &[(&str, &[f64])], summary: &impl Serialize) -> Result<()> {
+    for (name, values) in arrays {
+        let mut file = NpyWriter::create(&folder.join(name), &[values.len()])?;
+        file.write(values)?;
+        file.finish()?;
+    }
+    write_summary(folder, summary)
+}
+
 /// What a run draws, and where it goes.
 #[derive(Clone, Copy)]
 pub(super) struct Run<'a> {

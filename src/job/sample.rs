@@ -84,7 +84,7 @@ impl<B: Backend> Job<'_, B> {
             method,
             steps: setting.steps(),
             network: setting.network(),
-            sampler: setting.to_string(),
+            sampler: model.describe(setting.network(), &setting),
             precision: if B::ROUNDS { setting.precision } else { Precision::Full },
             device: self.backend.name(),
             seconds: started.elapsed().as_secs_f64(),

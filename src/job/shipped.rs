@@ -25,7 +25,7 @@ pub fn open_model(name: &Path) -> Result<Model> {
             Err(Error::file(
                 name,
                 format!(
-                    "no such file, and no shipped model ({names}) or mixture has this name; `boltzjump fit SYSTEM` makes a model"
+                    "no such file, and no shipped model ({names}) or mixture has this name; `boltzjump fit` or `train` makes a model"
                 ),
             ))
         }
@@ -38,5 +38,5 @@ pub fn open_system(name: &Path, temperature: Option<f64>) -> Result<System> {
         Err(_) if name.is_file() => Model::load(name)?.system,
         builtin => builtin?,
     };
-    temperature.into_iter().try_fold(system, System::with_temperature)
+    system.at(temperature)
 }

@@ -1,7 +1,7 @@
 //! One stage of training, from a recipe to a model.
 
-use super::frames::read_training_frames;
-use super::quality::Monitor;
+use super::frames::{Purpose, read_training_frames};
+use super::monitor::Monitor;
 use super::{Job, Recipe, draw_frames};
 use crate::backend::Backend;
 use crate::error::require;
@@ -98,7 +98,8 @@ impl<B: Backend> Job<'_, B> {
             Some(path) => hold_out(&read_training_frames(&system, path)?, n),
             None => {
                 let count = recipe.frames.saturating_add(HELD_OUT);
-                let mut frames = draw_frames(&system, count, recipe.seed, self.progress)?.frames;
+                let mut frames =
+                    draw_frames(&system, count, Purpose::Training.seed(recipe.seed), self.progress)?.frames;
                 let held_out = frames.split_off(recipe.frames * n);
                 (frames, held_out)
             }
@@ -119,12 +120,12 @@ impl<B: Backend> Job<'_, B> {
         let mut earlier = recipe.loss.ancestors().into_iter().filter_map(|role| model.networks.get(&role));
         let earlier = earlier.find(|trained| trained.architecture.kind != Kind::Exact);
         let usual = Architecture::of(if model.space().is_point() { Kind::Mlp } else { Kind::Egnn });
-        let architecture = match recipe.network {
-            Some(settings) => {
-                settings.architecture(earlier.map_or(usual, |trained| trained.architecture).kind)
-            }
-            None => earlier.map_or(usual, |trained| trained.architecture),
-        };
+        let inherited = earlier.map_or(usual, |trained| trained.architecture);
+        let architecture = recipe.network.map_or(inherited, |settings| settings.architecture(inherited));
+        if earlier.is_some() && architecture != inherited {
+            self.progress
+                .note("this network has another shape than the model's, so it starts from new weights");
+        }
         let design = model.design_of(architecture)?;
         self.check_device(&design)?;
         let start = match earlier.filter(|trained| trained.architecture == architecture) {

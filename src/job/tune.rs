@@ -1,9 +1,10 @@
 //! Tuning: choosing a sampler's times, and measuring its bias.
 
+use super::frames::Purpose;
 use super::setting::DDPM_STEPS;
 use super::{Job, MIN_FRAMES, draw_frames};
 use crate::Result;
-use crate::backend::{Backend, Noise};
+use crate::backend::Backend;
 use crate::error::require;
 use crate::model::{DdpmVariances, MAX_STEPS, Model, Role};
 use crate::sample::{BridgeSettings, BridgeTuning, Method, RouteSearch, certify, tune_ddpm};
@@ -60,8 +61,8 @@ impl<B: Backend> Job<'_, B> {
         );
         let usual = model.choose(&format!("weighting by {method}"), method.ability(), network)?;
         self.check_device_for(model)?;
-        // Seeds that training does not use, so that these frames are new to the networks.
-        let [choosing, measuring] = [1, 2].map(|draw| Noise { seed, draw, first: 0 }.key());
+        let [choosing, measuring] =
+            [Purpose::Choosing, Purpose::Certifying].map(|purpose| purpose.seed(seed));
         let (backend, progress, default) = (self.backend, self.progress, steps.is_none());
         let frames = &draw_frames(&model.system, count, choosing, progress)?.frames;
 

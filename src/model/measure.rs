@@ -19,8 +19,8 @@ pub fn measure(system: &System, frames: &[f64]) -> Result<(Scaling, Option<Topol
     let count = frames.len() / space.coordinates();
     let length = (frames.iter().map(|x| x * x).sum::<f64>() / (count * space.freedoms()) as f64).sqrt();
     require!(
-        length.is_normal(),
-        "the training frames have a spread of {length}; they must differ, and be of a usable size"
+        (1e-30..=1e30).contains(&length),
+        "the training frames have a spread of {length:.1e}, but it must be from 1e-30 to 1e30"
     );
     let stiffest = match system {
         System::Mixture(mixture) => mixture.variance.sqrt() / length,

@@ -20,6 +20,9 @@ use half::f16;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// Of a user's points from zero, in units of their spread.
+const MAX_OFFSET: f64 = 1e4;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Trained {
@@ -95,6 +98,11 @@ impl Model {
         let moved: Vec<f64> =
             frames.iter().zip(origin.iter().cycle()).map(|(x, origin)| x - origin).collect();
         let (scaling, topology) = measure::measure(&system, &moved)?;
+        let (offset, length) = (origin.iter().fold(0.0, |most: f64, x| most.max(x.abs())), scaling.length);
+        require!(
+            offset <= MAX_OFFSET * length,
+            "the training frames lie {offset:.1e} from zero and spread by {length:.1e}, which f32 samples cannot resolve; subtract their mean"
+        );
         Ok(Self { origin, ..Self::new(system, scaling, topology) })
     }
 
@@ -123,19 +131,34 @@ impl Model {
         })
     }
 
-    /// The network that is `asked` for or else, among those with the ability, the denoiser or the one trained
-    /// last. `task` is for the error.
+    /// The networks with the ability, or just the one that is `asked` for. The exact score gives way to any
+    /// that was trained.
+    pub fn able(&self, ability: Ability, asked: Option<Role>) -> Vec<Role> {
+        let fits = |role: &Role| ability.roles().contains(role) && asked.is_none_or(|asked| asked == *role);
+        let (exact, trained): (Vec<Role>, Vec<Role>) =
+            self.networks.keys().copied().filter(fits).partition(|&role| self.is_exact(role));
+        if trained.is_empty() { exact } else { trained }
+    }
+
+    pub fn is_exact(&self, role: Role) -> bool {
+        self.networks.get(&role).is_some_and(|trained| trained.architecture.kind == Kind::Exact)
+    }
+
+    /// The steps of a network, in words that tell the exact score from a trained one.
+    pub fn describe(&self, role: Role, steps: &dyn std::fmt::Display) -> String {
+        format!("{steps}{}", if self.is_exact(role) { " of the exact score" } else { "" })
+    }
+
+    /// Of those that are [able](Self::able), the denoiser or else the one trained last. `task` is for the error.
     pub fn choose(&self, task: &str, ability: Ability, asked: Option<Role>) -> Result<Role> {
-        let held: Vec<Role> =
-            self.networks.keys().copied().filter(|&role| asked.is_none_or(|asked| asked == role)).collect();
         asked.map(|role| self.trained(role)).transpose()?;
         let age = |&role: &Role| {
             (role == Role::Denoiser, self.history.iter().rposition(|stage| stage.network == Some(role)))
         };
-        held.iter().copied().filter(|role| ability.roles().contains(role)).max_by_key(age).ok_or_else(|| {
+        self.able(ability, asked).into_iter().max_by_key(age).ok_or_else(|| {
             Error::Invalid(format!(
                 "{task} needs a network that {ability}, and {} cannot. A {} network can, and `boltzjump train` adds one",
-                role::list(&held, "and"),
+                role::list(self.networks.keys().filter(|&&role| asked.is_none_or(|asked| asked == role)), "and"),
                 role::list(ability.roles(), "or"),
             ))
         })
@@ -175,11 +198,15 @@ impl Model {
         self.jacobian.iter().find(|certificate| steps.is_none_or(|steps| steps == certificate.route.steps()))
     }
 
-    /// Adds or replaces a network, and forgets what was tuned on the old one.
+    /// Adds or replaces a network, and forgets what was tuned on the old one. Of an exact model only the
+    /// teacher stays, so that its results do not pass for the new network's.
     pub fn set_network(&mut self, role: Role, trained: Trained) {
-        self.jacobian.retain(|certificate| certificate.route.network != role);
-        self.bridge.retain(|times| times.network != role);
-        self.ddpm.retain(|variances| variances.network != role);
+        let exact = [Role::Denoiser, Role::Bctm].map(|role| self.is_exact(role).then_some(role));
+        let stays = |other: Role| other != role && !exact.contains(&Some(other));
+        self.jacobian.retain(|certificate| stays(certificate.route.network));
+        self.bridge.retain(|times| stays(times.network));
+        self.ddpm.retain(|variances| stays(variances.network));
+        self.networks.retain(|&other, _| other == Role::Denoiser || stays(other));
         self.networks.insert(role, trained);
     }
 

@@ -6,7 +6,7 @@ use super::{Proposed, Sampler};
 use crate::Result;
 use crate::autograd::{Tape, Value};
 use crate::backend::{Backend, Mode, Noise, Precision, Scale::Constant};
-use crate::model::flow::Jump;
+use crate::model::flow::{Jump, Solver};
 use crate::model::{Ability, Model, Role, Route, Scaling};
 use crate::nets::Network;
 use std::ops::Range;
@@ -49,6 +49,7 @@ impl Scheme {
 /// In `y`.
 enum Move<B: Backend> {
     Jump(Jump<B>),
+    Midpoint(Solver<B>),
     /// The factors on `y` and on fresh noise.
     Noise([f64; 2]),
     /// `keep·y + ½·second(first(y))`.
@@ -117,10 +118,11 @@ impl<'a, B: Backend> Generator<'a, B> {
         Ok(Self { backend, network, spread: levels[0].atan().sin(), moves })
     }
 
-    /// The jumps of a route.
+    /// The steps of a route.
     pub fn along(backend: &'a B, model: &Model, route: &Route) -> Result<Self> {
-        let jump = |&[from, to]: &[f64; 2]| {
-            Move::Jump(Jump::new(backend, route.network, model.scaling, &[(from, to)]))
+        let jump = |&[from, to]: &[f64; 2]| match route.network {
+            Role::Denoiser => Move::Midpoint(Solver::new(backend, model.scaling, &[(from, to)])),
+            role => Move::Jump(Jump::new(backend, role, model.scaling, &[(from, to)])),
         };
         let network = model.network(backend, route.network, Precision::Full)?;
         Ok(Self { backend, network, spread: 1.0, moves: route.angles.array_windows().map(jump).collect() })
@@ -143,6 +145,10 @@ impl<B: Backend> Sampler<B> for Generator<'_, B> {
                 Move::Jump(jump) => {
                     evaluations += count as u64;
                     jump.apply(&mut tape, &field, &y)
+                }
+                Move::Midpoint(solver) => {
+                    evaluations += 2 * count as u64;
+                    solver.midpoint(&mut tape, &field, &y)
                 }
                 Move::Noise([keep, fresh]) => tape
                     .combine([(Constant(*keep as f32), &y), (Constant(*fresh as f32), &normal(draw).into())]),

@@ -88,17 +88,16 @@ impl<B: Backend> RouteSearch<'_, B> {
         let space = self.model.space();
         let counts = self.steps.as_ref().map_or(&STEP_COUNTS[..], std::slice::from_ref);
         let mut candidates = Vec::new();
-        let usable = |role: &Role| {
-            Ability::Invertible.roles().contains(role) && self.network.is_none_or(|only| only == *role)
-        };
-        for (&network, trained) in self.model.networks.iter().filter(|(role, _)| usable(role)) {
+        for network in self.model.able(Ability::Invertible, self.network) {
             let design = self.model.design(network)?;
             let flops =
                 design.flops(Mode::Tangents(design.basis().tangents(space))) + design.flops(Mode::Forward);
             let grids =
                 counts.iter().flat_map(|&steps| KNEES.map(|knee| self.model.scaling.clock(knee).grid(steps)));
             let routes: Vec<Route> = match network {
-                Role::Finished => trained
+                Role::Finished => self
+                    .model
+                    .trained(network)?
                     .route
                     .iter()
                     .filter(|route| self.steps.is_none_or(|steps| steps == route.steps()))

@@ -4,8 +4,9 @@ use rayon::prelude::*;
 
 /// The most points in a set. Their costs take 400 MB.
 pub const MAX_MATCHED: usize = 10_000;
-/// The least raise of a price, relative to the largest cost. The mean cost found is within that of the least.
-const FINEST: f64 = 1e-10;
+/// The mean cost found is within the last auction's least raise of the least possible. That is this share of
+/// the mean itself, as fine as the costs are stored, or else the second share of the largest cost.
+const FINEST: [f64; 2] = [1e-7, 1e-30];
 /// By this factor the least raise falls from one auction to the next.
 const SHARPENING: f64 = 6.0;
 const STRIP: usize = 16;
@@ -46,18 +47,26 @@ fn by_auction(count: usize, cost: impl Fn(usize, usize) -> f64 + Sync) -> Vec<(u
     costs.par_chunks_mut(stride).enumerate().for_each(|(i, row)| {
         row[..count].iter_mut().enumerate().for_each(|(j, out)| *out = (cost(i, j) / largest) as f32);
     });
-    let (mut prices, mut owners, mut raise) = (vec![0.0; stride], Vec::new(), 0.1);
-    while raise > FINEST {
+    let (mut prices, mut raise) = (vec![0.0_f64; stride], 0.1);
+    loop {
         raise /= SHARPENING;
-        owners = vec![None; count];
-        let mut bidders: Vec<usize> = (0..count).collect();
+        let (mut owners, mut bidders) = (vec![None; count], Vec::from_iter(0..count));
         while let Some(bidder) = bidders.pop() {
             let (choice, margin) = cheapest(&costs[bidder * stride..][..stride], &prices);
-            prices[choice] += margin + raise;
+            prices[choice] = (prices[choice] + margin + raise).max(prices[choice].next_up());
             bidders.extend(owners[choice].replace(bidder));
         }
+        let partners: Vec<(usize, usize)> = owners.into_iter().flatten().zip(0..).collect();
+        let mean =
+            partners.iter().map(|&(i, j)| f64::from(costs[i * stride + j])).sum::<f64>() / count as f64;
+        if mean == 0.0 || raise < (FINEST[0] * mean).max(FINEST[1]) {
+            return partners;
+        }
+        // Only differences count, and small prices keep more of their digits.
+        let mut sorted = prices[..count].to_vec();
+        let median = *sorted.select_nth_unstable_by(count / 2, f64::total_cmp).1;
+        prices.iter_mut().for_each(|price| *price -= median);
     }
-    owners.into_iter().flatten().zip(0..).collect()
 }
 
 /// The place of the least `cost + price`, and its lead over the second least.

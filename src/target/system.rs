@@ -58,8 +58,9 @@ impl System {
         Ok(system)
     }
 
-    /// In kelvin for molecules, and as `kT` for particles in reduced units.
-    pub fn with_temperature(mut self, new: f64) -> Result<Self> {
+    /// In kelvin for molecules, and as `kT` for particles in reduced units. Without one, it keeps its own.
+    pub fn at(mut self, temperature: Option<f64>) -> Result<Self> {
+        let Some(new) = temperature else { return Ok(self) };
         match &mut self {
             Self::Molecules(Molecules { temperature, .. })
             | Self::Particles(Particles { temperature, .. }) => *temperature = new,

@@ -248,7 +248,7 @@ LOSSES = {
     "!kind = 'denoiser'": lambda m: m.denoising(forces=False),
     "kind = 'ct'": lambda m: m.consistency(m.cm),
     "kind = 'cd'": lambda m: m.consistency(m.cm, distilled=True),
-    "kind = 'cm-s'": lambda m: m.consistency(m.cm_s),
+    "kind = 'cm-s'\nintervals = [10, 1280]": lambda m: m.consistency(m.cm_s),
     "kind = 'icm'\nconsistency_weight = 0.02\nidempotency_weight = 0.7\nboundary_weight = 1.3": (
         lambda m: m.idempotent(0.02, 0.7, 1.3)
     ),

@@ -3,6 +3,7 @@
 use crate::arguments::{Command, DeviceCommand, SamplerChoice, SourceFiles, StepChoice};
 use crate::bar::Bar;
 use crate::{Outcome, doctor, report};
+use boltzjump::Result;
 use boltzjump::backend::{Backend, Device};
 use boltzjump::io::{self, NpyWriter};
 use boltzjump::job::{
@@ -11,7 +12,6 @@ use boltzjump::job::{
 use boltzjump::model::Certificate;
 use boltzjump::sample::{BridgeSettings, Method};
 use boltzjump::target::{self, System};
-use boltzjump::{Error, Result};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -23,7 +23,7 @@ pub fn run(command: Command) -> Result<Outcome> {
         },
         Command::Mcmc { system, samples, out, seed } => {
             let (system, started) = (job::system(&system.system, system.temperature)?, Instant::now());
-            require_array(&out)?;
+            job::require_array(&out)?;
             io::check_free(&out)?;
             let save = |frames: &[f64]| {
                 let mut file = NpyWriter::create(&out, &system.space().shape(samples))?;
@@ -90,7 +90,7 @@ fn on_device(backend: &impl Backend, command: DeviceCommand) -> Result<Outcome> 
             Ok(Outcome::new(report::generate(&model.system, &summary, &out), true))
         }
         DeviceCommand::Jump { model, file, from, to, out, network, .. } => {
-            require_array(&out)?;
+            job::require_array(&out)?;
             let role = job.jump(&job::open_model(&model)?, &file, Jumping { from, to, network }, &out)?;
             Ok(Outcome::new(format!("jumped by the {role} network; saved in {}\n", out.display()), true))
         }
@@ -125,13 +125,6 @@ fn on_device(backend: &impl Backend, command: DeviceCommand) -> Result<Outcome> 
             model.save(&out)?;
             Ok(saved(&out, model.certificate(steps).filter(|_| method == Method::Jacobian)))
         }
-    }
-}
-
-fn require_array(out: &Path) -> Result<()> {
-    match out.extension() {
-        Some(extension) if extension == "npy" => Ok(()),
-        _ => Err(Error::file(out, "this command writes a NumPy array, so the name must end in .npy")),
     }
 }
 

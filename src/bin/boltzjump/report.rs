@@ -12,6 +12,8 @@ use std::path::Path;
 /// Past these, the weights' own error estimate cannot be trusted.
 const HEAVY_TAIL: f64 = 0.7;
 const FEW_EFFECTIVE_SAMPLES: f64 = 100.0;
+/// Further above 1 than chance takes an ESS from the target.
+const IMPOSSIBLE_ESS: f64 = 1.05;
 
 /// With two significant digits of the error.
 fn estimate(Estimate { value, stderr }: Estimate) -> String {
@@ -87,12 +89,15 @@ pub fn sample(system: &System, summary: &Summary, out: &Path) -> String {
 
 pub fn generate(system: &System, summary: &Generated, out: &Path) -> String {
     let Generated { samples, sampler, network, device, seconds, .. } = summary;
+    let exact = if summary.exact { "exact " } else { "" };
     let mut rows = observables(system, &summary.observables);
     rows.push(("evaluations", format!("{} a sample", summary.network_evaluations / samples)));
     rows.push(("throughput", format!("{:.0} samples/s ({seconds:.1} s)", *samples as f64 / seconds)));
     rows.extend(saved(Some(out)));
     table(
-        format!("{system}: {samples} unweighted samples by {sampler} on the {network} network, on {device}"),
+        format!(
+            "{system}: {samples} unweighted samples by {sampler} on the {exact}{network} network, on {device}"
+        ),
         rows,
     )
 }
@@ -119,6 +124,12 @@ pub fn evaluate(system: &System, summary: &Evaluation, out: Option<&Path>) -> St
         summary.ess_target_fraction.map(|ess| ("ESS", format!("{:.1}%, from the target", 100.0 * ess))),
     );
     rows.extend(saved(out));
+    if summary.ess_target_fraction.is_some_and(|ess| ess > IMPOSSIBLE_ESS) {
+        rows.push((
+            "warning",
+            "an ESS above 100% suggests that these frames are not a fair sample of the target".into(),
+        ));
+    }
     table(format!("{system}: {frames} frames inverted through {sampler}"), rows)
 }
 
