@@ -123,11 +123,13 @@ class Lab:
         start = ["--from", teacher] if teacher else []
         return self.make(name, "train", path, *start) / "model.safetensors"
 
+    def recipe(self, path: str) -> Recipe:
+        """The full budget trains ten times as long."""
+        recipe = tomllib.loads((ROOT / path).read_text())
+        return recipe | {"steps": recipe["steps"] * self.budget(1, 10)}
+
     def water(self, kind: str, seed: int, system: str = "water-1") -> Path:
-        """A model from `recipes/`. The full budget trains ten times as long."""
-        path = ROOT / "recipes" / system / f"{kind}.toml"
-        recipe = tomllib.loads(path.read_text())
-        recipe["steps"] *= self.budget(1, 10)
+        recipe = self.recipe(f"recipes/{system}/{kind}.toml")
         teacher = self.water("denoiser", seed, system) if kind == "bctm" else None
         return self.train(kind, recipe, seed, teacher)
 

@@ -1,5 +1,7 @@
 """The thesis's Table 4.4 and Figure 4.6: one water molecule."""
 
+from pathlib import Path
+
 import numpy as np
 from lab import Figures, Lab, test_functions
 from report import beside, ess_curve, panels, save, table
@@ -24,8 +26,16 @@ WAYS: dict[str, tuple[str, str, list[object] | None]] = {
     "ddpm, tuned variances": ("denoiser", "ddpm", []),
     "bridge, forward-kl": ("bctm", "bridge", ["--objective", "forward-kl"]),
     "bridge, ess-target": ("bctm", "bridge", []),
+    "bridge, trained on its paths": ("bridge", "bridge", []),
     "jacobian": ("denoiser", "jacobian", []),
 }
+
+
+def on_paths(lab: Lab, seed: int) -> Path:
+    options = ["--method", "bridge", "--objective", "forward-kl", "--seed", seed]
+    name = f"water-1/{seed}/paths.safetensors"
+    tuned = lab.make(name, "tune", lab.water("bctm", seed), *options)
+    return lab.train("bridge", lab.recipe("models/water-1/bridge.toml"), seed, tuned)
 
 
 def run(lab: Lab) -> str:
@@ -36,7 +46,8 @@ def run(lab: Lab) -> str:
             f"water-1/{seed}/{way}-{steps}",
             ["--method", method, "--steps", steps],
         )
-        return lab.weigh(name, lab.water(kind, seed), options, count, seed, tuning)
+        model = on_paths(lab, seed) if kind == "bridge" else lab.water(kind, seed)
+        return lab.weigh(name, model, options, count, seed, tuning)
 
     lab.over_seeds(lab.water, ["bctm"])
     many = lab.budget([20, 40, 79, 199], [10, 20, 40, 60, 79, 120, 199, 400])
@@ -45,6 +56,7 @@ def run(lab: Lab) -> str:
         "ddpm, tuned variances": many,
         "bridge, forward-kl": lab.budget([4, 7, 11], list(range(3, 12))),
         "bridge, ess-target": [BRIDGE_STEPS],
+        "bridge, trained on its paths": [BRIDGE_STEPS],
         "jacobian": [8],
     }
     found = lab.over_seeds(

@@ -79,6 +79,7 @@ fn training_gives_the_same_weights_on_any_number_of_threads() {
         (Role::Denoiser, "kind = \"denoiser\""),
         (Role::Bctm, "kind = \"bctm\""),
         (Role::Finished, "kind = \"finished\", jumps = 3"),
+        (Role::Bridge, "kind = \"bridge\""),
     ] {
         scratch.write("recipe.toml", recipe(5, 150, &format!("loss = {{ {loss} }}")));
         let [one, three] = [1, 3].map(|threads| {
@@ -158,7 +159,7 @@ fn mcmc_writes_frames_that_train_takes() {
     scratch.run("train recipe.toml --from water-1 --device cpu --out other").fails(&["200 K", "300 K"]);
     scratch
         .run("sample run/model.safetensors --method bridge --device cpu --out other")
-        .fails(&["denoiser cannot", "bcm or bctm"]);
+        .fails(&["denoiser cannot", "bcm, bctm or bridge"]);
 }
 
 #[test]
@@ -195,7 +196,8 @@ fn a_model_file_keeps_everything() {
 fn the_shipped_models_were_made_by_the_recipes_beside_them() {
     for name in ["water-1", "water-3"] {
         let history = Model::from_bytes(&shipped(name)).unwrap().history;
-        for (stage, role) in history.iter().zip([Role::Denoiser, Role::Bctm, Role::Finished]) {
+        assert!(history.len() > 3);
+        for (stage, role) in history.iter().filter_map(|stage| Some((stage, stage.network?))) {
             let recipe = Recipe::load(
                 &Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("models/{name}/{role}.toml")),
             )

@@ -4,7 +4,7 @@ use boltzjump::autograd::Tape;
 use boltzjump::backend::{Backend, Graph, Length, Noise, Precision, cpu::Cpu};
 use boltzjump::job::LossSettings;
 use boltzjump::model::flow::Jump;
-use boltzjump::model::{Model, Role, Scaling, Trained};
+use boltzjump::model::{BridgeStep, BridgeTimes, Model, Role, Scaling, Trained};
 use boltzjump::nets::{Architecture, Design, Kind, Topology};
 use boltzjump::target::System;
 use boltzjump::train::{Batch, Tally};
@@ -23,6 +23,7 @@ struct Oracle {
     progress: f64,
     means: Vec<f32>,
     spreads: Vec<f32>,
+    bridge: Vec<BridgeStep>,
     cases: Vec<Case>,
 }
 
@@ -73,6 +74,7 @@ fn model(oracle: &Oracle, case: &Case) -> Model {
             pattern(&model.design_of(architecture).unwrap(), salt).into_iter().map(f16::from_f32).collect();
         model.set_network(role, Trained { architecture, route: None, parameters });
     }
+    model.bridge.push(BridgeTimes { network: Role::Bctm, steps: oracle.bridge.clone() });
     model
 }
 
@@ -94,6 +96,7 @@ fn every_loss_and_its_gradient_match_pytorch() {
                 uniforms: case.uniforms.clone(),
                 weight: 1.0 / (case.clean.len() * model.space().freedoms()) as f64,
                 progress: oracle.progress,
+                key: Noise { seed: 0, draw: 0, first: 0 },
             };
             let loss: LossSettings = toml::from_str(table.trim_start_matches('!')).unwrap();
             let mut tally = Tally { loss: &mut backend.sums(1), gradient: backend.zeros(1, probe.len()) };

@@ -195,7 +195,7 @@ fn a_model_that_cannot_do_something_names_those_that_can() {
     for (command, words) in [
         ("sample ct/model.safetensors", &["jacobian", "cm cannot", "denoiser, bcm, bctm or finished"][..]),
         ("sample ct/model.safetensors --method ddpm", &["cm cannot", "denoiser, ctm or bctm"]),
-        ("sample ctm/model.safetensors --method bridge", &["denoiser and ctm cannot", "bcm or bctm"]),
+        ("sample ctm/model.safetensors --method bridge", &["denoiser and ctm cannot", "bcm, bctm or bridge"]),
         ("evaluate ct/model.safetensors true.npy", &["likelihood", "cm cannot"]),
         ("generate ct/model.safetensors --sampler gamma", &["gamma", "ctm, bcm or bctm"]),
         ("generate ct/model.safetensors --sampler heun", &["heun", "denoiser"]),
@@ -217,6 +217,7 @@ fn a_model_that_cannot_do_something_names_those_that_can() {
         .fails(&["bcm or bctm"]);
     for (recipe, words) in [
         ("system = 'moons'\nnetwork.kind = 'egnn'\nloss.kind = 'ct'", &["EGNN needs particles"][..]),
+        ("system = 'gmm-2'\nloss.kind = 'bridge'", &["--from", "--method bridge"]),
         ("loss.kind = 'ct'", &["no `system`", "--data"]),
         ("system = 'moons'\nloss = { kind = 'ct', intervals = [20, 10] }", &["`intervals`"]),
         ("system = 'moons'\nloss = { kind = 'icm', boundary_weight = -1 }", &["`boundary_weight`"]),

@@ -109,7 +109,7 @@ fn gradients_pass_through_frozen_weights_and_match_finite_differences() {
         let middle = jump.apply(&mut tape, &network.trainable(), &input);
         let output = jump.apply(&mut tape, &network.frozen(), &middle);
         let mut by_weights = cpu.zeros(1, weights.len());
-        let gradients = tape.backward(&output, upload(&cpu, 2, &upstream), &mut by_weights);
+        let gradients = tape.backward([(&output, upload(&cpu, 2, &upstream))], &mut by_weights);
         let (by_weights, by_frames) =
             (download(&cpu, &by_weights), download(&cpu, gradients.of(&input).unwrap()));
 
@@ -144,7 +144,7 @@ fn a_detached_value_stops_the_gradient() {
     let middle = jump.apply(&mut tape, &network.trainable(), &upload(&cpu, 2, &y).into());
     let output = tape.combine([(Scale::Constant(2.0), &middle.detached())]);
     let mut gradient = cpu.zeros(1, weights.len());
-    tape.backward(&output, upload(&cpu, 2, &y), &mut gradient);
+    tape.backward([(&output, upload(&cpu, 2, &y))], &mut gradient);
     assert!(download(&cpu, &gradient).iter().all(|&x| x == 0.0));
 }
 
@@ -249,7 +249,7 @@ fn coincident_atoms_have_finite_gradients() {
     let input = tape.track(&cpu.zeros(2, n).into());
     let output = jump.apply(&mut tape, &network.trainable(), &input);
     let mut by_weights = cpu.zeros(1, weights.len());
-    let gradients = tape.backward(&output, upload(&cpu, 2, &random(2 * n, 8, 1.0)), &mut by_weights);
+    let gradients = tape.backward([(&output, upload(&cpu, 2, &random(2 * n, 8, 1.0)))], &mut by_weights);
     assert!(
         [&by_weights, gradients.of(&input).unwrap()]
             .iter()

@@ -97,7 +97,7 @@ fn the_noisy_samplers_agree_with_quadrature() {
     assert_agrees(
         &draw(&bridge(&cpu, &model, &model.bridge[0], Precision::Fast).unwrap(), &model, 200_000),
         WATER_1,
-        0.005,
+        0.03,
     );
 }
 

@@ -31,7 +31,7 @@ pub fn save(name: &str, model: &Model, route: &Route) {
     let mut tally = Tally { loss, gradient: cpu.zeros(1, network.design.layout().parameters()) };
     let estimate = network.trainable().at(&mut tape, &noise, &times);
     let weight = Scale::Constant(1.0 / (SAMPLES * space.freedoms()) as f32);
-    tally.add(tape, &estimate, &[(&target, weight)], Distance::Squared);
+    tally.add(tape, &[([&estimate, &target], weight)], Distance::Squared);
 
     // These start from `noise` too.
     let drawn =

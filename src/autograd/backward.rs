@@ -27,16 +27,18 @@ impl<B: Backend> Gradients<'_, B> {
 }
 
 impl<'a, B: Backend> Tape<'a, B> {
-    /// Carries `gradient` back from `output`, adding that of trainable weights to `parameters`.
-    pub fn backward(
+    /// Carries each gradient back from its output, adding that of trainable weights to `parameters`.
+    pub fn backward<'v>(
         mut self,
-        output: &Value<B>,
-        gradient: Tensor<B>,
+        outputs: impl IntoIterator<Item = (&'v Value<B>, Tensor<B>)>,
         parameters: &mut Tensor<B>,
-    ) -> Gradients<'a, B> {
+    ) -> Gradients<'a, B>
+    where
+        B: 'v,
+    {
         let backend = self.backend;
         let mut gradients = Gradients { backend, slots: self.steps.iter().map(|_| None).collect() };
-        gradients.add(output.id, Some(gradient));
+        outputs.into_iter().for_each(|(output, gradient)| gradients.add(output.id, Some(gradient)));
         while let Some(step) = self.steps.pop() {
             let id = self.steps.len();
             let messages = match &step {

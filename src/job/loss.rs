@@ -1,10 +1,10 @@
 //! The losses that a recipe can name, and the terms that each is made of.
 
-use crate::Result;
 use crate::backend::{Backend, Precision};
 use crate::error::require;
-use crate::model::{MAX_STEPS, Model, Role, Route, Scaling};
+use crate::model::{BridgeTimes, MAX_STEPS, Model, Role, Route, Scaling};
 use crate::train::*;
+use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 /// Fourth-order steps in which the teacher crosses all times while a network is finished.
@@ -53,6 +53,7 @@ pub enum LossSettings {
         #[serde(default = "side_weight")]
         backward_weight: f64,
     },
+    Bridge {},
 }
 
 fn default_intervals() -> [usize; 2] {
@@ -85,6 +86,12 @@ fn default_knee() -> f64 {
     2.0
 }
 
+fn tuned_bridge(model: Option<&Model>) -> Result<&BridgeTimes> {
+    let advice = "the bridge loss trains on tuned times: name with --from a model from \
+                  `boltzjump tune MODEL --method bridge --objective forward-kl`";
+    model.and_then(|model| model.bridge.first()).ok_or_else(|| Error::Invalid(advice.into()))
+}
+
 impl LossSettings {
     pub fn bctm() -> Self {
         Self::Bctm { denoising_weight: side_weight() }
@@ -105,18 +112,41 @@ impl LossSettings {
             Self::Bctm { .. } => Role::Bctm,
             Self::Bcm(_) | Self::BcmDistilled(_) => Role::Bcm,
             Self::Finished { .. } => Role::Finished,
+            Self::Bridge {} => Role::Bridge,
+        }
+    }
+
+    /// Refuses a model to start from, or the lack of one, that this loss cannot work with.
+    pub(super) fn check_start(self, from: Option<&Model>) -> Result<()> {
+        match (self, from) {
+            (Self::Bridge {}, _) => tuned_bridge(from).map(drop),
+            _ if !self.is_distilled() => Ok(()),
+            (_, Some(model)) => model.trained(Role::Denoiser).map(drop),
+            (_, None) => Err(Error::Invalid(format!(
+                "this {} network is distilled from a denoiser: name a model that has one with --from",
+                self.role()
+            ))),
         }
     }
 
     /// Whether the model's denoiser is its teacher.
-    pub fn is_distilled(self) -> bool {
-        !matches!(self, Self::Denoiser {} | Self::Ct(_) | Self::CmS { .. } | Self::Icm { .. } | Self::Bcm(_))
+    fn is_distilled(self) -> bool {
+        !matches!(
+            self,
+            Self::Denoiser {}
+                | Self::Ct(_)
+                | Self::CmS { .. }
+                | Self::Icm { .. }
+                | Self::Bcm(_)
+                | Self::Bridge {}
+        )
     }
 
     /// The networks whose weights training can start from, best first.
-    pub(super) fn ancestors(self) -> Vec<Role> {
+    pub(super) fn ancestors(self, model: &Model) -> Vec<Role> {
         match self {
             Self::Finished { .. } => vec![Role::Finished, Role::Bctm, Role::Denoiser],
+            Self::Bridge {} => model.bridge.iter().map(|times| times.network).collect(),
             _ if self.is_distilled() => vec![self.role(), Role::Denoiser],
             _ => vec![self.role()],
         }
@@ -157,6 +187,7 @@ impl LossSettings {
             }
             Self::Bcm(grid) => Box::new((Bidirectional(levels(grid)), Consistency(levels(grid)))),
             Self::BcmDistilled(grid) => Box::new((trajectory()?, Consistency(levels(grid)))),
+            Self::Bridge {} => Box::new(Paths::new(backend, model.scaling, tuned_bridge(Some(model))?)),
             Self::Finished { jumps, backward_weight, .. } => {
                 let route = self.route(model.scaling).expect("this loss has a route");
                 let teacher_steps = TEACHER_STEPS.div_ceil(jumps);
@@ -182,7 +213,7 @@ impl LossSettings {
             Ok(())
         };
         match self {
-            Self::Denoiser {} => Ok(()),
+            Self::Denoiser {} | Self::Bridge {} => Ok(()),
             Self::CmS { intervals, huber } => check(GridSettings { intervals, huber }),
             Self::Ct(grid) | Self::Cd(grid) | Self::Bcm(grid) | Self::BcmDistilled(grid) => check(grid),
             Self::Icm { intervals, huber, consistency_weight, idempotency_weight, boundary_weight } => {

@@ -5,7 +5,7 @@ use super::monitor::Monitor;
 use super::{Job, Recipe, draw_frames};
 use crate::backend::Backend;
 use crate::error::require;
-use crate::model::{Model, Role, Trained};
+use crate::model::{Model, Trained};
 use crate::nets::{Architecture, Kind};
 use crate::target::System;
 use crate::train::{Data, Report, Trainer};
@@ -52,15 +52,7 @@ impl<B: Backend> Job<'_, B> {
     /// Trains one network into the new folder `out`, which gets `model.safetensors` and `loss.csv`.
     pub fn train(&self, recipe: &Recipe, sources: Sources, out: &Path) -> Result<Model> {
         recipe.validate()?;
-        if recipe.loss.is_distilled() {
-            let role = recipe.loss.role();
-            let missing = || {
-                format!(
-                    "this {role} network is distilled from a denoiser: name a model that has one with --from"
-                )
-            };
-            sources.from.as_ref().ok_or_else(|| Error::Invalid(missing()))?.trained(Role::Denoiser)?;
-        }
+        recipe.loss.check_start(sources.from.as_ref())?;
         let system = match (recipe.system()?, &sources.data) {
             (Some(system), _) => system,
             (None, Some(path)) => super::frames::system_of(path)?,
@@ -117,7 +109,8 @@ impl<B: Backend> Job<'_, B> {
         records: Records,
     ) -> Result<()> {
         let (role, started) = (recipe.loss.role(), Instant::now());
-        let mut earlier = recipe.loss.ancestors().into_iter().filter_map(|role| model.networks.get(&role));
+        let mut earlier =
+            recipe.loss.ancestors(model).into_iter().filter_map(|role| model.networks.get(&role));
         let earlier = earlier.find(|trained| trained.architecture.kind != Kind::Exact);
         let usual = Architecture::of(if model.space().is_point() { Kind::Mlp } else { Kind::Egnn });
         let inherited = earlier.map_or(usual, |trained| trained.architecture);

@@ -11,7 +11,7 @@ const FORMAT_VERSION: u32 = 1;
 const METADATA_KEY: &str = "boltzjump";
 /// The tensor that holds the CRC-32 of the metadata and then of all other tensors, by name.
 const CHECKSUM: &str = "crc32";
-/// A network of the largest shape takes 53 MB, and a model may have eight.
+/// A network of the largest shape takes 53 MB, and a model may have nine.
 const MAX_BYTES: u64 = 512 << 20;
 
 #[derive(Serialize, Deserialize)]

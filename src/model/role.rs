@@ -24,6 +24,8 @@ pub enum Role {
     Bctm,
     /// Jumps between neighbouring times of one route
     Finished,
+    /// Jumps both ways, off the ODE, for the bridge sampler alone
+    Bridge,
 }
 
 impl Role {
@@ -39,7 +41,7 @@ impl Role {
             }
             Self::CmS if from == to => [1.0, 0.0],
             Self::CmS | Self::Icm => [0.0, to.cos()],
-            Self::Denoiser | Self::Ctm | Self::Bcm | Self::Bctm | Self::Finished => {
+            Self::Denoiser | Self::Ctm | Self::Bcm | Self::Bctm | Self::Finished | Self::Bridge => {
                 let (sin, cos) = (from - to).sin_cos();
                 [cos, sin]
             }
@@ -65,6 +67,7 @@ pub enum Ability {
     ToData,
     Downwards,
     BothWays,
+    Bridging,
     Invertible,
 }
 
@@ -76,6 +79,7 @@ impl Ability {
             Self::ToData => &[Cm, CmS, Icm, Ctm, Bcm, Bctm],
             Self::Downwards => &[Ctm, Bcm, Bctm],
             Self::BothWays => &[Bcm, Bctm],
+            Self::Bridging => &[Bcm, Bctm, Bridge],
             Self::Invertible => &[Denoiser, Bcm, Bctm, Finished],
         }
     }
@@ -87,7 +91,7 @@ impl fmt::Display for Ability {
             Self::Velocity => "gives the ODE's velocity",
             Self::ToData => "jumps from any time to the data",
             Self::Downwards => "jumps to any earlier time",
-            Self::BothWays => "jumps both ways between any two times",
+            Self::BothWays | Self::Bridging => "jumps both ways between any two times",
             Self::Invertible => "takes steps both ways",
         })
     }

@@ -53,7 +53,7 @@ impl Method {
     pub fn ability(self) -> Ability {
         match self {
             Self::Jacobian => Ability::Invertible,
-            Self::Bridge => Ability::BothWays,
+            Self::Bridge => Ability::Bridging,
             Self::Ddpm => Ability::Velocity,
         }
     }

@@ -75,6 +75,8 @@ pub struct Batch<'a, B: Backend> {
     pub weight: f64,
     /// See [`Place::progress`].
     pub progress: f64,
+    /// See [`Place::key`].
+    pub key: Noise,
 }
 
 impl<'a, B: Backend> Batch<'a, B> {
@@ -98,6 +100,7 @@ impl<'a, B: Backend> Batch<'a, B> {
             uniforms,
             weight: 1.0 / (step_rows * data.space.freedoms()) as f64,
             progress,
+            key,
         }
     }
 
@@ -116,6 +119,11 @@ impl<'a, B: Backend> Batch<'a, B> {
         self.mix(&[f64::cos, f64::sin].map(|f| factors(self.backend, times, |(from, _)| f(*from))))
     }
 
+    /// Further standard normal frames, for each number other ones.
+    pub fn more_noise(&self, number: usize, space: Space) -> Tensor<B> {
+        self.backend.normal(Noise { draw: 2 + number as u64, ..self.key }, self.clean.rows, space)
+    }
+
     /// `cos·x + sin·z`.
     pub fn mix(&self, [cos, sin]: &[Tensor<B>; 2]) -> Value<B> {
         self.backend.combine(self.clean.rows, &[(Rows(cos), &self.clean), (Rows(sin), &self.noise)]).into()
@@ -129,21 +137,13 @@ pub struct Tally<'a, B: Backend> {
 }
 
 impl<B: Backend> Tally<'_, B> {
-    /// Adds `Σ weight·distance(estimate, target)` for each `(target, weight)`, with the gradient through
-    /// `estimate` alone.
-    pub fn add(
-        &mut self,
-        tape: Tape<B>,
-        estimate: &Value<B>,
-        terms: &[(&Value<B>, Scale<B>)],
-        distance: Distance,
-    ) {
-        let (backend, one) = (tape.backend, Scale::Constant(1.0));
-        let gradients = terms
-            .iter()
-            .map(|&(target, weight)| backend.loss(self.loss, Loss { estimate, target, weight, distance }));
-        if let Some(gradient) = gradients.reduce(|a, b| backend.combine(a.rows, &[(one, &a), (one, &b)])) {
-            tape.backward(estimate, gradient, &mut self.gradient);
-        }
+    /// Adds `Σ weight·distance(estimate, target)` for each `([estimate, target], weight)`, with the gradient through
+    /// the estimates alone.
+    pub fn add(&mut self, tape: Tape<B>, terms: &[([&Value<B>; 2], Scale<B>)], distance: Distance) {
+        let backend = tape.backend;
+        let gradients = terms.iter().map(|&([estimate, target], weight)| {
+            (estimate, backend.loss(self.loss, Loss { estimate, target, weight, distance }))
+        });
+        tape.backward(gradients, &mut self.gradient);
     }
 }

@@ -36,6 +36,6 @@ impl<B: Backend> Objective<B> for Bidirectional<B> {
         let target = start.home.apply(&mut tape, &student.frozen(), &start.noisy);
         let jumped = jump.apply(&mut tape, &student.trainable(), &start.noisy);
         let estimate = end.home.apply(&mut tape, &student.frozen(), &jumped);
-        tally.add(tape, &estimate, &[(&target, Rows(&weight))], self.0.distance);
+        tally.add(tape, &[([&estimate, &target], Rows(&weight))], self.0.distance);
     }
 }

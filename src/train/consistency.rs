@@ -20,7 +20,7 @@ impl<B: Backend> Objective<B> for Consistency<B> {
         let mut tape = Tape::new(batch.backend);
         let target = low.home.apply(&mut tape, &student.frozen(), &low.noisy);
         let estimate = high.home.apply(&mut tape, &student.trainable(), &high.noisy);
-        tally.add(tape, &estimate, &[(&target, Rows(&weight))], self.0.distance);
+        tally.add(tape, &[([&estimate, &target], Rows(&weight))], self.0.distance);
     }
 
     fn precision(&self) -> Precision {

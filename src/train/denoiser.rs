@@ -38,8 +38,7 @@ impl<B: Backend> Objective<B> for Denoising {
         let velocity = student.trainable().at(&mut tape, &batch.noisy(&times), &conditioning);
         tally.add(
             tape,
-            &velocity,
-            &[(&target, Constant((self.weight * batch.weight) as f32))],
+            &[([&velocity, &target], Constant((self.weight * batch.weight) as f32))],
             Distance::Squared,
         );
     }

@@ -28,7 +28,7 @@ impl<B: Backend> Objective<B> for Distillation<B> {
         let led = step.midpoint(&mut tape, &self.teacher.frozen(), &high.noisy);
         let target = low.home.apply(&mut tape, &student.frozen(), &led);
         let estimate = high.home.apply(&mut tape, &student.trainable(), &high.noisy);
-        tally.add(tape, &estimate, &[(&target, Rows(&weight))], self.levels.distance);
+        tally.add(tape, &[([&estimate, &target], Rows(&weight))], self.levels.distance);
     }
 
     fn precision(&self) -> Precision {

@@ -44,7 +44,7 @@ impl<B: Backend> Objective<B> for Finish<B> {
             let landed = jump.apply(&mut tape, &student.trainable(), start);
             let weight =
                 factors(backend, times, |&(_, to)| weight * batch.weight / scaling.width(to).powi(2));
-            tally.add(tape, &landed, &[(end, Rows(&weight))], Distance::Squared);
+            tally.add(tape, &[([&landed, end], Rows(&weight))], Distance::Squared);
             landed.detached()
         };
         let landed = regress(&times, [&y, &target], 1.0);

@@ -37,13 +37,13 @@ impl<B: Backend> Objective<B> for Idempotent<B> {
         let estimate = high.home.apply(&mut tape, &student.trainable(), &high.noisy);
         let again = (self.idempotency_weight > 0.0)
             .then(|| stay.apply(&mut tape, &student.frozen(), &estimate.detached()));
-        let mut terms = vec![(&target, Rows(&weight))];
-        terms.extend(again.as_ref().map(|again| (again, even(self.idempotency_weight))));
-        tally.add(tape, &estimate, &terms, distance);
+        let mut terms = vec![([&estimate, &target], Rows(&weight))];
+        terms.extend(again.as_ref().map(|again| ([&estimate, again], even(self.idempotency_weight))));
+        tally.add(tape, &terms, distance);
 
         let (mut tape, nearly_clean) = (Tape::new(backend), batch.noisy(&least));
         let kept = stay.apply(&mut tape, &student.trainable(), &nearly_clean);
-        tally.add(tape, &kept, &[(&nearly_clean, even(self.boundary_weight))], distance);
+        tally.add(tape, &[([&kept, &nearly_clean], even(self.boundary_weight))], distance);
     }
 
     fn precision(&self) -> Precision {

@@ -8,6 +8,7 @@ mod distillation;
 mod finish;
 mod idempotent;
 mod levels;
+mod paths;
 mod run;
 mod trajectory;
 
@@ -19,6 +20,7 @@ pub use distillation::Distillation;
 pub use finish::Finish;
 pub use idempotent::Idempotent;
 pub use levels::{GridSettings, Levels};
+pub use paths::Paths;
 pub use run::{Report, Trainer};
 pub use trajectory::Trajectory;
 

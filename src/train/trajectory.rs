@@ -52,8 +52,7 @@ impl<B: Backend> Objective<B> for Trajectory<B> {
         let weight = factors(backend, &times, |&[t, ..]| batch.weight / scaling.width(t));
         tally.add(
             tape,
-            &estimate,
-            &[(&target, Rows(&weight))],
+            &[([&estimate, &target], Rows(&weight))],
             GridSettings::default().distance(student.space()),
         );
     }

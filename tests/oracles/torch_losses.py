@@ -6,6 +6,7 @@ The models and losses are written as the papers have them, in x and t. The netwo
 import json
 import math
 import sys
+from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -25,6 +26,34 @@ WIDTH, LAYERS, SAMPLES, STIFFEST, EPSILON = 16, 2, 6, 0.05, 0.002
 PROGRESS, INTERVALS = 0.2, 20
 MEANS, SPREADS = [1.5, 1.625, 2.5], [0.125, 0.125, 0.25]
 STUDENT, TEACHER, PROBE = range(3)
+BRIDGE = [
+    {"down": EPSILON, "low": 0.1, "up": 0.4},
+    {"down": 0.3, "low": 0.6, "up": 60.0},
+]
+MASK = 2**64 - 1
+
+
+def splitmix(state):
+    while True:
+        word = state = (state + 0x9E3779B97F4A7C15) & MASK
+        word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9 & MASK
+        word = (word ^ word >> 27) * 0x94D049BB133111EB & MASK
+        yield word ^ word >> 31
+
+
+def normals(draw, row):
+    """The engine's stream for the seed 0: xoshiro256++ and the Box-Muller transform."""
+
+    def rotated(word, bits):
+        return (word << bits | word >> 64 - bits) & MASK
+
+    words = splitmix(next(splitmix(next(splitmix(0)) ^ draw)) + row)
+    a, b, c, d = islice(words, 4)
+    while True:
+        high, low = divmod((rotated((a + d) & MASK, 23) + a) & MASK, 2**32)
+        a, b, c, d = a ^ d ^ b, b ^ c ^ a, c ^ a ^ (b << 17 & MASK), rotated(d ^ b, 45)
+        radius = math.sqrt(-2 * math.log((high + 0.5) / 2**32))
+        yield from (radius * f(math.tau * low / 2**32) for f in (math.cos, math.sin))
 
 
 def linear(x, matrix, bias, silu):
@@ -222,6 +251,24 @@ class Losses:
         target = self.bcm(self.frozen, self.noisy(t), t, self.epsilon)
         return self.distance(estimate, target) / (t - s).abs()
 
+    def paths(self):
+        x, total = self.x, 0
+        highs = [step["low"] for step in BRIDGE[1:]] + [80]
+        for number, (step, high) in enumerate(zip(BRIDGE, highs)):
+            down, low, up, high = (
+                torch.full((SAMPLES, 1), float(t)) for t in (*step.values(), high)
+            )
+            z = [
+                list(islice(normals(2 + number, row), x.shape[1]))
+                for row in range(SAMPLES)
+            ]
+            z = torch.tensor(z).view(-1, *self.space)
+            z = (z - (self.space[0] > 1) * z.mean(1, keepdim=True)).flatten(1)
+            above = self.bcm(self.student, x, low, up) + (high**2 - up**2).sqrt() * z
+            error = x - self.bcm(self.student, above, high, down)
+            x, total = above, total + error**2 / (2 * (low**2 - down**2))
+        return (total + x**2 / (2 * 80**2)).sum(1, keepdim=True)
+
     def finish(self, jumps, backward):
         number = (self.u[0] * jumps).floor()
         start, end = (
@@ -257,6 +304,7 @@ LOSSES = {
     "kind = 'bcm'": lambda m: m.bidirectional() + m.consistency(m.bcm),
     "kind = 'bcm-distilled'": lambda m: m.trajectory(m.bcm) + m.consistency(m.bcm),
     "kind = 'finished'\njumps = 4\nknee = 3": lambda m: m.finish(4, 0.1),
+    "kind = 'bridge'": lambda m: m.paths(),
 }
 
 
@@ -301,5 +349,5 @@ settings = {
     "means": MEANS,
     "spreads": SPREADS,
 }
-text = json.dumps(settings | {"cases": cases}, separators=(",", ":"))
+text = json.dumps(settings | {"bridge": BRIDGE, "cases": cases}, separators=(",", ":"))
 (ROOT / "tests/data/losses.json").write_text(text + "\n")
