@@ -50,7 +50,7 @@ def weigh(lab: Lab, dim: int, way: str, steps: int, count: int, seed: int) -> Fi
     tunings: dict[str, list[object]] = {
         **{name: ["--objective", name, *GRID, *frames] for name in OBJECTIVES},
         "ddpm, tuned variances": [],
-        "bridge, defaults": [],
+        "bridge, ess-target by gradient": ["--objective", "ess-target"],
     }
     method = "ddpm" if way.startswith("ddpm") else "bridge"
     system, options = f"gmm-2-{dim}d", ["--method", method, "--steps", steps]
@@ -84,7 +84,10 @@ def run(lab: Lab) -> str:
         panel.set_title(f"{dim}-D")
 
         # The steps were chosen on the runs above, so the table takes new samples.
-        chosen |= {"ddpm, tuned variances": DDPM_STEPS, "bridge, defaults": 6}
+        chosen |= {
+            "ddpm, tuned variances": DDPM_STEPS,
+            "bridge, ess-target by gradient": 6,
+        }
         final = measure(lab, dim, chosen.items(), SAMPLES, 100)
         files = [lab.frames(f"gmm-2-{dim}d", SAMPLES, seed) for seed in lab.seeds]
         true = [test_functions(np.load(file), False) for file in files]

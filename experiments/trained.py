@@ -27,7 +27,7 @@ WAYS: dict[str, tuple[str, str, list[object] | None]] = {
     "ddpm": ("denoiser", "ddpm", None),
     "bridge, bctm": ("bctm", "bridge", FORWARD_KL),
     "bridge, bcm": ("bcm", "bridge", FORWARD_KL),
-    "bridge, bctm, ess-target": ("bctm", "bridge", []),
+    "bridge, bctm, ess-target": ("bctm", "bridge", ["--objective", "ess-target"]),
     "jacobian": ("denoiser", "jacobian", ["--frames", 5000]),
 }
 

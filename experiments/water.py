@@ -25,8 +25,8 @@ WAYS: dict[str, tuple[str, str, list[object] | None]] = {
     "ddpm": ("denoiser", "ddpm", None),
     "ddpm, tuned variances": ("denoiser", "ddpm", []),
     "bridge, forward-kl": ("bctm", "bridge", ["--objective", "forward-kl"]),
-    "bridge, ess-target": ("bctm", "bridge", []),
-    "bridge, trained on its paths": ("bridge", "bridge", []),
+    "bridge, ess-target": ("bctm", "bridge", ["--objective", "ess-target"]),
+    "bridge, trained on its paths": ("bridge", "bridge", ["--objective", "ess-target"]),
     "jacobian": ("denoiser", "jacobian", []),
 }
 

@@ -130,7 +130,7 @@ fn tuned_variances_raise_the_ess_of_ddpm() {
 }
 
 #[test]
-fn every_tuning_of_the_bridge_beats_its_start_and_the_default_beats_the_thesis() {
+fn every_tuning_of_the_bridge_works_and_the_default_beats_the_thesis() {
     let (cpu, model) = (Cpu::default(), exact(1));
     let tuned = |objective, search, matched_variances, steps| {
         let (mut model, bridge) = (model.clone(), BridgeSettings { objective, search, matched_variances });
@@ -139,7 +139,7 @@ fn every_tuning_of_the_bridge_beats_its_start_and_the_default_beats_the_thesis()
         Job { backend: &cpu, progress: &() }.tune(&mut model, tuning).unwrap();
         model.bridge.remove(0)
     };
-    let times = tuned(Criterion::default(), Search::default(), false, 4);
+    let times = tuned(Criterion::default(), Search::default(), false, 11);
     assert!(checked_ess(&bridge(&cpu, &model, &times, Precision::Full).unwrap(), &model, 200_000) >= 0.29);
 
     for objective in [Criterion::ForwardKl, Criterion::EssTarget, Criterion::EssProposal] {

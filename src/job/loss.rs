@@ -88,7 +88,7 @@ fn default_knee() -> f64 {
 
 fn tuned_bridge(model: Option<&Model>) -> Result<&BridgeTimes> {
     let advice = "the bridge loss trains on tuned times: name with --from a model from \
-                  `boltzjump tune MODEL --method bridge --objective forward-kl`";
+                  `boltzjump tune MODEL --method bridge`";
     model.and_then(|model| model.bridge.first()).ok_or_else(|| Error::Invalid(advice.into()))
 }
 

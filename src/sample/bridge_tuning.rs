@@ -31,9 +31,9 @@ const GRID_SIDE: i32 = 2;
 #[serde(rename_all = "kebab-case")]
 pub enum Criterion {
     /// The forward Kullback–Leibler divergence
+    #[default]
     ForwardKl,
     /// The ESS on paths from the target
-    #[default]
     EssTarget,
     /// The ESS on the sampler's own paths, which rewards missing modes
     EssProposal,
