@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from lab import Array, Lab
-from report import histograms, line_distance, panels, save, spread, table
+from report import histograms, largest_gap, panels, save, spread, table
 
 KINDS = ("bcm", "bctm")
 POINTS, FRAMES = 100_000, 5000
@@ -67,7 +67,7 @@ def run(lab: Lab) -> str:
         histograms(panel, label, {kind: runs[0] for kind, runs in sets.items()}, bins)
         # The true set of another seed shows what sampling alone gives.
         others = [sets["true"][1:] + sets["true"][:1], *(sets[kind] for kind in KINDS)]
-        distances = [map(line_distance, sets["true"], runs) for runs in others]
+        distances = [map(largest_gap, sets["true"], runs) for runs in others]
         rows.append([label, *map(spread, distances)])
     save(figure, lab.out / "bcm-bctm.png")
-    return table(["W₁ from the true distribution", "True samples", "BCM", "BCTM"], rows)
+    return table(["Kolmogorov–Smirnov distance", "True samples", "BCM", "BCTM"], rows)

@@ -77,3 +77,10 @@ def save(figure: Figure, path: Path) -> None:
 def line_distance(a: Array, b: Array) -> float:
     """The Wasserstein-1 distance between equally many numbers."""
     return np.abs(np.sort(a, None) - np.sort(b, None)).mean()
+
+
+def largest_gap(a: Array, b: Array) -> float:
+    """The Kolmogorov–Smirnov distance between equally many numbers, which outliers cannot dominate."""
+    a, b = np.sort(a, None), np.sort(b, None)
+    ranks = [np.searchsorted(x, np.concatenate([a, b]), "right") for x in (a, b)]
+    return np.abs(ranks[0] - ranks[1]).max() / a.size
