@@ -63,7 +63,7 @@ def run(lab: Lab) -> str:
         weigh, [(way, steps, SAMPLES) for way in counts for steps in counts[way]]
     )
     figure, axes = panels(1, 1)
-    figure.set_size_inches(6.5, 4)
+    figure.set_size_inches(8, 4)
     for way, some in counts.items():
         curve = {k: [run[0] for run in found[way, k, SAMPLES]] for k in some}
         ess_curve(axes[0, 0], way, curve)
