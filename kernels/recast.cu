@@ -15,7 +15,8 @@ KERNEL(THREADS, 1) recast(const Recast recast) {
     const size_t feature = grid_thread(), row = feature / recast.width;
     if (row >= size_t(recast.rows)) return;
     const int col = feature % recast.width;
-    const size_t place = (row / recast.copies * recast.coordinates + col) * recast.copies + row % recast.copies;
+    const size_t place =
+        (row / recast.copies * recast.coordinates + col) * recast.copies + row % recast.copies;
     if (recast.to_features) {
         recast.output[feature] = col < recast.coordinates ? recast.input[place] : 0.0f;
     } else if (col < recast.coordinates) {
