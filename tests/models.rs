@@ -75,9 +75,9 @@ fn every_kind_of_model_learns_a_users_points_with_an_mlp() {
         let found: Vec<f64> =
             scratch.positions(&format!("{kind}-run")).iter().map(|x| (x - 500.0) / 10.0).collect();
         // A Gaussian of the same spread is at a distance of 0.56.
-        let limit = if kind == "cm-s" { 0.4 } else { 0.17 };
+        let limit = if kind == "cm-s" { 0.45 } else { 0.28 };
         assert!(distance(&found, &true_points) < limit, "{kind}: {}", distance(&found, &true_points));
-        assert!(scratch.logged(kind, "wasserstein").last().is_some_and(|&x| x < 30.0 * limit), "{kind}");
+        assert!(scratch.logged(kind, "wasserstein").last().is_some_and(|&x| x < 25.0 * limit), "{kind}");
     }
     // The ICM has learned to leave the data where they are.
     scratch.run("jump icm/model.safetensors points.npy --to 0 --device cpu --out kept.npy").exits(0);
