@@ -184,6 +184,21 @@ fn an_mlp_and_the_exact_score_sample_and_invert_as_on_the_cpu() {
 }
 
 #[test]
+fn the_bridge_loss_and_a_jump_match_the_cpus() {
+    let scratch = Scratch::new();
+    scratch.write("recipe.toml", recipe(2, 5, "loss.kind = 'bridge'\noptimiser.learning_rate = 1e-5"));
+    let Some(()) = on_both(&scratch, Build::Plain, "train recipe.toml --from water-1", "") else { return };
+    for column in ["loss", "gradient_norm"] {
+        let logs = |device| scratch.logged(device, column).iter().map(|x| x.ln()).collect::<Vec<_>>();
+        assert_within(&logs("gpu"), &logs("cpu"), 0.02);
+    }
+    scratch.run("mcmc water-1 --samples 5 --out true.npy").exits(0);
+    on_both(&scratch, Build::Plain, "jump water-1 true.npy --to 0.02", ".npy");
+    let landed = |name| scratch.array::<f32>(name).into_iter().map(f64::from).collect::<Vec<_>>();
+    assert_within(&landed("gpu.npy"), &landed("cpu.npy"), 1e-4);
+}
+
+#[test]
 fn doctor_compares_every_operation() {
     let scratch = Scratch::new();
     let Some(run) = emulated(&scratch, Build::Plain, &[], "doctor --samples 1") else { return };
