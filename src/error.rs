@@ -24,6 +24,12 @@ pub enum Error {
     /// A computation left the range of finite numbers.
     #[error("{0}")]
     Diverged(String),
+    /// The caller asked the job to stop. What it had done is stored.
+    #[error("stopped before the end, with the work so far stored; the same command goes on from there")]
+    Stopped,
+    /// Another rank of the team failed, with this message.
+    #[error("{0}")]
+    Team(String),
 }
 
 impl Error {

@@ -7,7 +7,8 @@
 //! use boltzjump::job::{Job, Sampling, open_model};
 //!
 //! let model = open_model("water-1".as_ref())?;
-//! let job = Job { backend: &Cpu::default(), progress: &() };
+//! let cpu = Cpu::default();
+//! let job = Job::alone(&cpu, &());
 //! let sampling = Sampling { samples: 1000, ..Sampling::default() };
 //! let folder = tempfile::tempdir()?;
 //! let summary = job.sample(&model, sampling, folder.path())?;
@@ -25,12 +26,14 @@ pub mod job;
 pub mod model;
 pub mod nets;
 mod progress;
+pub mod run;
 pub mod sample;
 mod space;
 pub mod stats;
 pub mod target;
+pub mod team;
 pub mod train;
 
 pub use error::{Error, Result};
-pub use progress::Progress;
+pub use progress::{Cadence, Progress};
 pub use space::Space;

@@ -269,8 +269,9 @@ fn nothing_is_overwritten() {
             .fails(&["positions.npy", "already exists"]);
     }
     scratch.run("sample water-1 --device cpu --out run/new/..").fails(&["another run"]);
-    scratch.write("water-1.safetensors.checkpoint", "");
-    scratch.run("fit water-1 --device cpu").fails(&["unfinished fit", "--from"]);
+    scratch.write("water-1.safetensors.checkpoint", "mine");
+    scratch.run("fit water-1 --device cpu").fails(&["water-1.safetensors.checkpoint"]);
+    scratch.run("mcmc gmm-2 --out run/energies.npy").fails(&["already exists"]);
     assert!(before == (scratch.arrays("run"), scratch.summary("run")));
 }
 

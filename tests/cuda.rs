@@ -288,7 +288,7 @@ fn a_wrong_kernel_fails_the_check_before_a_job() {
 #[test]
 fn a_gpu_that_cannot_be_used_is_refused_in_words() {
     assert_device_error(Cuda::open(Cuda::count().unwrap()), &["cannot use cuda:", "--device cpu"]);
-    emulated(Build::Plain, &[Switch::NoDevice], || {
+    emulated(Build::Plain, &[Switch::Devices(0)], || {
         assert_eq!(Cuda::count().unwrap(), 0);
         assert_device_error(Cuda::open(0), &["sees no GPU"]);
     });

@@ -6,12 +6,14 @@ mod reference;
 use boltzjump::autograd::{Tape, Value};
 use boltzjump::backend::cuda::Cuda;
 use boltzjump::backend::{Backend, Basis, LinearisedMap, Noise, Precision};
-use boltzjump::job::{Job, Sampling, mcmc, open_model};
+use boltzjump::io::Journal;
+use boltzjump::job::{Job, Sampling, draw_frames, open_model};
 use boltzjump::model::flow::{Jump, Solver};
 use boltzjump::model::{DdpmVariances, Model, Role, Route};
 use boltzjump::nets::Network;
 use boltzjump::sample::{Jacobian, Rounding, Sampler, Test, ddpm, log_densities};
-use boltzjump::train::{Data, Denoising, Trainer};
+use boltzjump::team::ALONE;
+use boltzjump::train::{Data, Denoising, Snapshot, Trainer};
 use emulator::{Build, Emulator, Switch, tools};
 use nalgebra::{DMatrix, DVector};
 use rayon::prelude::*;
@@ -74,12 +76,23 @@ fn a_batch_of_samples_is_one_graph_launch() {
 fn a_training_step_is_one_copy_and_one_graph_launch() {
     traced(|cuda| {
         let model = shipped("water-1");
-        let data = &Data::new(cuda, &model, &mcmc(&model.system, 100, 1, &()).unwrap().frames, true).unwrap();
+        let data = &Data::new(
+            cuda,
+            &model,
+            &draw_frames(&model.system, 100, 1, &Journal::silent()).unwrap().frames,
+            true,
+        )
+        .unwrap();
         let (optimiser, objective) = (Default::default(), &Denoising { weight: 1.0 });
         let train = |steps| {
-            let trainer = Trainer { backend: cuda, data, objective, optimiser, steps, batch: 4, seed: 1 };
+            let trainer =
+                Trainer { backend: cuda, team: &ALONE, data, objective, optimiser, steps, batch: 4, seed: 1 };
             let start = model.networks[&Role::Denoiser].widened();
-            calls(|| trainer.run(model.design(Role::Denoiser).unwrap(), &start, |_| Ok(())).unwrap())
+            calls(|| {
+                let mut training =
+                    trainer.start(model.design(Role::Denoiser).unwrap(), &Snapshot::new(&start));
+                (0..steps).for_each(|_| _ = training.step().unwrap());
+            })
         };
         let [_, _, short, mut further] = [4, 4, 4, 6].map(train);
         further.retain(|name, count| {
@@ -100,7 +113,7 @@ fn a_model_that_rounding_would_harm_gets_full_precision() {
         let route = &mut model.jacobian[0].route;
         // One jump all the way has a nearly singular Jacobian, whose determinant feels every digit.
         *route = Route { network: Role::Bctm, angles: vec![route.angles[0], 0.0] };
-        let (job, out) = (Job { backend: cuda, progress: &() }, tempfile::tempdir().unwrap());
+        let (job, out) = (Job::alone(cuda, &()), tempfile::tempdir().unwrap());
         let sampling = Sampling { samples: 2, ..Sampling::default() };
         assert_eq!(job.sample(&model, sampling, out.path()).unwrap().precision, Precision::Full);
     });

@@ -231,10 +231,8 @@ fn a_wrong_kernel_stops_every_job_before_it_starts() {
             return;
         };
         run.fails(&["disagrees", "edges_tangents", "doctor"]);
-        assert!(
-            std::fs::read_dir(scratch.path("run")).map_or(0, Iterator::count) == 0
-                && !scratch.path("run").is_file()
-        );
+        let results = ["run", "run/summary.json", "run/checkpoint.safetensors", "run/model.safetensors"];
+        assert!(!results.iter().any(|name| scratch.path(name).is_file()));
     }
 }
 
@@ -244,13 +242,98 @@ fn there_is_no_silent_fall_back() {
     let run = |switch, options| {
         emulated(&scratch, Build::Plain, &[switch], &format!("sample water-1 --samples 10 {options}"))
     };
-    let Some(missing) = run(Switch::NoDevice, "--device cuda") else { return };
+    let Some(missing) = run(Switch::Devices(0), "--device cuda") else { return };
     missing.fails(&["GPU"]);
     run(Switch::Capability(70), "--device auto").unwrap().fails(&["sm_70", "--device cpu"]);
-    for (switch, options, out) in
-        [(Switch::NoDevice, "--out none", "none"), (Switch::Capability(70), "--device cpu --out old", "old")]
-    {
+    for (switch, options, out) in [
+        (Switch::Devices(0), "--out none", "none"),
+        (Switch::Capability(70), "--device cpu --out old", "old"),
+    ] {
         run(switch, options).unwrap().exits(0);
         assert_eq!(scratch.summary(out)["device"], "cpu");
+    }
+}
+
+#[test]
+fn several_gpus_in_one_process_share_a_run_and_give_the_same_samples() {
+    let (scratch, command) = (Scratch::new(), "sample water-1 --samples 100 --precision fast");
+    let three = [Switch::Devices(3), Switch::Trace("calls")];
+    let Some(run) =
+        emulated(&scratch, Build::Plain, &three, &format!("{command} --device cuda:all --out all"))
+    else {
+        return;
+    };
+    run.exits(0);
+    let calls = String::from_utf8(scratch.read("calls")).unwrap();
+    assert!(calls.contains("cuMemcpyDtoHAsync_v2 on 1") && calls.contains("cuMemcpyDtoHAsync_v2 on 2"));
+    assert_eq!(scratch.summary("all")["device"], "cuda (3 ranks)");
+    let log =
+        emulated(&scratch, Build::Plain, &three, &format!("{command} --out one")).unwrap().exits(0).stderr;
+    assert!(log.contains("one of 3 GPUs"), "{log}");
+    scratch.assert_same_run("all", "one");
+}
+
+#[test]
+fn several_gpus_train_as_one_does() {
+    let scratch = Scratch::new();
+    scratch
+        .write("recipe.toml", recipe(3, 13, "loss.kind = 'denoiser'\nnetwork = { width = 32, layers = 2 }"));
+    for (device, out) in [("cuda:all", "all"), ("cuda:1", "one")] {
+        let command = format!("train recipe.toml --device {device} --out {out}");
+        let Some(run) = emulated(&scratch, Build::Plain, &[Switch::Devices(2)], &command) else { return };
+        run.exits(0);
+    }
+    for column in ["loss", "gradient_norm"] {
+        let logs = |folder| scratch.logged(folder, column).iter().map(|x| x.ln()).collect::<Vec<_>>();
+        assert_within(&logs("all"), &logs("one"), 1e-3);
+    }
+}
+
+#[test]
+fn a_run_goes_on_on_another_device_and_records_both() {
+    let scratch = Scratch::new();
+    let command = "sample water-1 --precision fast --out run --samples";
+    let Some(run) = emulated(&scratch, Build::Plain, &[], &format!("{command} 20")) else { return };
+    run.exits(0);
+    let first = scratch.array::<f64>("run/log_weights.npy");
+    scratch.run(&format!("{command} 50 --device cpu")).exits(0);
+    scratch.run("sample water-1 --samples 50 --device cpu --out cpu").exits(0);
+    let [both, cpu] = ["run", "cpu"].map(|folder| scratch.array::<f64>(&format!("{folder}/log_weights.npy")));
+    assert!(both[..20] == first && both[..20] != cpu[..20] && both[20..] == cpu[20..]);
+    assert_eq!(scratch.summary("run")["device"], "cpu, cuda:0");
+    assert_eq!(scratch.json("run/run.json")["workers"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn a_gpu_resumes_training_exactly() {
+    let scratch = Scratch::new();
+    scratch.run("mcmc water-1 --samples 200 --out frames.npy").exits(0);
+    scratch
+        .write("recipe.toml", recipe(3, 5, "loss.kind = 'denoiser'\nnetwork = { width = 16, layers = 1 }"));
+    for (options, status) in [("--out whole", 0), ("--out cut --time-limit 0s", 75), ("--out cut", 0)] {
+        let command = format!("train recipe.toml --data frames.npy {options}");
+        let Some(run) = emulated(&scratch, Build::Plain, &[], &command) else { return };
+        run.exits(status);
+    }
+    scratch.assert_same_training("cut", "whole");
+}
+
+#[cfg(feature = "mpi")]
+#[test]
+fn each_rank_takes_the_gpu_of_its_local_rank() {
+    let scratch = Scratch::new();
+    let Some(mut mpirun) = Emulator::new(Build::Plain).with(Switch::Devices(2)).command("mpirun") else {
+        return;
+    };
+    // Each rank gets a trace of its own.
+    let script = "BOLTZJUMP_EMULATOR_TRACE=calls-$OMPI_COMM_WORLD_RANK exec \"$0\" \"$@\"";
+    mpirun.args(program::MPIRUN_OPTIONS.split(' ')).args(["-n", "2", "sh", "-c", script, PROGRAM]);
+    scratch.run_as(mpirun, "sample water-1 --samples 40 --precision fast --out run").exits(0);
+    for rank in [0, 1] {
+        let calls = String::from_utf8(scratch.read(&format!("calls-{rank}"))).unwrap();
+        assert!(
+            calls.contains("cuLaunchKernel")
+                && calls.lines().all(|call| call.ends_with(" on 1") == (rank == 1))
+        );
     }
 }

@@ -277,7 +277,7 @@ fn mma_multiplies_rounded_operands() {
 fn switches_change_the_device() {
     let with =
         |switch, body: fn()| faults(Build::Plain).with(switch).run_test("switches_change_the_device", body);
-    with(Switch::NoDevice, || assert_eq!(code(CudaContext::new(0)), CUresult::CUDA_ERROR_NO_DEVICE));
+    with(Switch::Devices(0), || assert_eq!(code(CudaContext::new(0)), CUresult::CUDA_ERROR_NO_DEVICE));
     with(Switch::Capability(70), || {
         let context = CudaContext::new(0).unwrap();
         assert_eq!(context.compute_capability().unwrap(), (7, 0));

@@ -2,11 +2,13 @@
 
 use approx::assert_relative_eq;
 use boltzjump::backend::{Precision, cpu::Cpu};
-use boltzjump::job::{Job, Tuning, draw_frames, mcmc, open_model};
+use boltzjump::io::Journal;
+use boltzjump::job::{Job, Tuning, draw_frames, open_model};
 use boltzjump::model::{DdpmVariances, Model, Role, Route};
 use boltzjump::sample::*;
 use boltzjump::stats::{Estimate, squared_wasserstein};
 use boltzjump::target::System;
+use boltzjump::target::hmc;
 use serde::Deserialize;
 
 const Z_BOUND: f64 = 4.0;
@@ -71,7 +73,10 @@ fn energies_and_forces_match_pytorch() {
 #[test]
 fn hmc_finds_the_mean_energies_of_long_metropolis_runs() {
     for (name, frames, expected) in [("dw-4", 3000, [-22.542, 0.001]), ("lj-13", 20_000, [-42.967, 0.012])] {
-        assert_near(mcmc(&System::builtin(name).unwrap(), frames, 1, &()).unwrap().mean_energy, expected);
+        let (system, settings) = (System::builtin(name).unwrap(), hmc::Settings { samples: frames, seed: 1 });
+        let draws =
+            hmc::run(system.target().unwrap(), &system.start().unwrap(), settings, &Journal::silent());
+        assert_near(draws.unwrap().mean_energy, expected);
     }
 }
 
@@ -81,7 +86,7 @@ fn direct_draws_have_their_known_moments() {
     let moons = 1.3125 - std::f64::consts::FRAC_1_PI + 0.005;
     for (name, expected) in [("gmm-2-3d", 6.45), ("circle", 1.0), ("8-points", 1.0008), ("moons", moons)] {
         let system = System::builtin(name).unwrap();
-        let observed = observe(&system, &draw_frames(&system, 50_000, 1, &()).unwrap().frames);
+        let observed = observe(&system, &draw_frames(&system, 50_000, 1, &Journal::silent()).unwrap().frames);
         let stats =
             Samples { log_weights: vec![0.0; observed.len()], observed, ..Samples::default() }.stats();
         assert_near(stats.mean(1), [expected, 1e-12]);
@@ -121,7 +126,7 @@ fn ddpm_with_the_analytic_score_matches_the_thesis() {
 fn tuned_variances_raise_the_ess_of_ddpm() {
     let (cpu, mut model) = (Cpu::default(), exact(2));
     let tuning = Tuning { method: Method::Ddpm, steps: Some(60), ..Tuning::default() };
-    Job { backend: &cpu, progress: &() }.tune(&mut model, tuning).unwrap();
+    Job::alone(&cpu, &()).tune(&mut model, tuning).unwrap();
     let [plain, tuned] =
         [&DdpmVariances::untuned(Role::Denoiser, 60).unwrap(), &model.ddpm[0]].map(|variances| {
             checked_ess(&ddpm(&cpu, &model, variances, Precision::Full).unwrap(), &model, 50_000)
@@ -136,7 +141,7 @@ fn every_tuning_of_the_bridge_works_and_the_default_beats_the_thesis() {
         let (mut model, bridge) = (model.clone(), BridgeSettings { objective, search, matched_variances });
         let tuning =
             Tuning { method: Method::Bridge, steps: Some(steps), bridge, frames: 2000, ..Tuning::default() };
-        Job { backend: &cpu, progress: &() }.tune(&mut model, tuning).unwrap();
+        Job::alone(&cpu, &()).tune(&mut model, tuning).unwrap();
         model.bridge.remove(0)
     };
     let times = tuned(Criterion::default(), Search::default(), false, 11);
@@ -169,8 +174,8 @@ fn the_analytic_flow_has_the_targets_density() {
         (open_model("gmm-40".as_ref()).unwrap(), Role::Bctm, 8),
     ] {
         let route = Route { network, angles: model.scaling.clock(4.0).grid(steps) };
-        let frames = draw_frames(&model.system, 300, 1, &()).unwrap().frames;
-        let found = log_likelihoods(&cpu, &model, &route, &frames, u64::MAX, &()).unwrap();
+        let frames = draw_frames(&model.system, 300, 1, &Journal::silent()).unwrap().frames;
+        let found = log_likelihoods(&cpu, &model, &route, &frames, u64::MAX, &Journal::silent()).unwrap();
         assert_relative_eq!(found[..], log_densities(&model, &frames).unwrap()[..], epsilon = 0.1);
     }
     let model = exact(20);

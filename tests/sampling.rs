@@ -1,7 +1,8 @@
 //! The samplers' estimates, against references that share no code with the engine.
 
 use boltzjump::backend::{Precision, cpu::Cpu};
-use boltzjump::job::{mcmc, open_model};
+use boltzjump::io::Journal;
+use boltzjump::job::{draw_frames, open_model};
 use boltzjump::model::{DdpmVariances, Model, Role, Route};
 use boltzjump::sample::{Jacobian, Sampler, Samples, Test, bridge, ddpm, log_likelihoods, out_of_reach};
 use boltzjump::stats::{Estimate, WeightedStats};
@@ -106,10 +107,10 @@ fn a_map_that_folds_loses_the_probability_that_it_cannot_reach_and_no_more() {
     const FRAMES: usize = 10_000;
     let model = shipped("water-1");
     let route = folding_route(&model);
-    let frames = mcmc(&model.system, FRAMES, SEED, &()).unwrap().frames;
-    let missed =
-        out_of_reach(&log_likelihoods(&Cpu::default(), &model, &route, &frames, u64::MAX, &()).unwrap())
-            as f64;
+    let frames = draw_frames(&model.system, FRAMES, SEED, &Journal::silent()).unwrap().frames;
+    let missed = out_of_reach(
+        &log_likelihoods(&Cpu::default(), &model, &route, &frames, u64::MAX, &Journal::silent()).unwrap(),
+    ) as f64;
     let covered = 1.0 - missed / FRAMES as f64;
     assert!(covered < 0.95, "this route covers {covered}, so it tests nothing");
 

@@ -1,7 +1,7 @@
 //! Weighted estimates, chain diagnostics and confidence limits.
 
 use approx::{assert_abs_diff_eq, assert_relative_eq};
-use boltzjump::stats::{Mixing, WeightedStats, clopper_pearson_upper};
+use boltzjump::stats::{Forest, Mixing, Node, Overlap, WeightedStats, clopper_pearson_upper};
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_xoshiro::Xoshiro256PlusPlus;
@@ -164,4 +164,27 @@ fn clopper_pearson_matches_scipy() {
         assert_relative_eq!(clopper_pearson_upper(failures, trials), expected, max_relative = 1e-5);
     }
     assert_eq!((clopper_pearson_upper(0, 0), clopper_pearson_upper(5, 5)), (1.0, 1.0));
+}
+
+#[test]
+fn a_forest_sums_to_the_same_bits_however_its_terms_are_divided() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    for _ in 0..200 {
+        let terms: Vec<f32> =
+            (0..random.random_range(1..300)).map(|_| random.random::<f32>().powi(9)).collect();
+        let (count, term) = (terms.len() as u64, |index: u64| vec![terms[index as usize]]);
+        let forest = |range| {
+            let mut forest = Forest::default();
+            Node::cover(range).for_each(|node| forest.insert(node, node.sum(&term)).unwrap());
+            forest
+        };
+        let mut cuts = [random.random_range(0..count), random.random_range(0..count)];
+        cuts.sort_unstable();
+        let mut all = forest(cuts[1]..count);
+        all.merge(forest(0..cuts[0])).unwrap();
+        assert!(all.gaps(0..count).into_iter().flatten().eq(cuts[0]..cuts[1]));
+        all.merge(forest(cuts[0]..cuts[1])).unwrap();
+        assert_eq!(all.clone().merge(forest(cuts[0]..cuts[0] + 1)), Err(Overlap(cuts[0])));
+        assert_eq!(all.total(), forest(0..count).total());
+    }
 }

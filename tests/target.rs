@@ -1,7 +1,9 @@
 //! The force field against OpenMM and its own symmetries, and HMC against known means.
 
 use approx::assert_relative_eq;
+use boltzjump::Progress;
 use boltzjump::Space;
+use boltzjump::io::Journal;
 use boltzjump::stats::{Estimate, Mixing};
 use boltzjump::target::hmc::{self, Draws, Settings};
 use boltzjump::target::{Molecules, System, Target};
@@ -51,7 +53,7 @@ fn close_dimer(distance: f64) -> Vec<f64> {
 }
 
 fn run(target: &dyn Target, start: &[f64], samples: usize) -> Draws {
-    hmc::run(target, start, Settings { samples, seed: 7 }, &|_| ()).unwrap()
+    hmc::run(target, start, Settings { samples, seed: 7 }, &Journal::silent()).unwrap()
 }
 
 fn z_score(found: Estimate, value: f64, stderr: f64) -> f64 {
@@ -286,8 +288,17 @@ fn hmc_depends_on_the_seed_alone() {
     let draws = on(1, &system);
     assert_eq!(draws, on(3, &system));
     assert_eq!(draws, on(2, &Altered(water(1), |_: &mut [f64], _: &mut [f64]| ())));
-    let other = hmc::run(&system, &system.start(), Settings { samples: 1001, seed: 8 }, &|_| ()).unwrap();
+    let other =
+        hmc::run(&system, &system.start(), Settings { samples: 1001, seed: 8 }, &Journal::silent()).unwrap();
     assert_ne!(draws.frames[0], other.frames[0]);
+}
+
+struct Count(AtomicUsize);
+
+impl Progress for Count {
+    fn advance(&self, units: u64) {
+        self.0.fetch_add(units as usize, Ordering::Relaxed);
+    }
 }
 
 #[test]
@@ -295,11 +306,11 @@ fn small_requests_give_centred_frames_with_their_energies() {
     let system = water(2);
     let start: Vec<f64> = system.start().iter().map(|x| x + 5.0).collect();
     for samples in [1, 10] {
-        let finished = AtomicUsize::new(0);
-        let progress = |count| _ = finished.fetch_add(count, Ordering::Relaxed);
-        let draws = hmc::run(&system, &start, Settings { samples, seed: 0 }, &progress).unwrap();
+        let finished = Count(AtomicUsize::new(0));
+        let draws =
+            hmc::run(&system, &start, Settings { samples, seed: 0 }, &Journal::unkept(&finished)).unwrap();
         assert_eq!(
-            (finished.into_inner(), draws.energies.len(), draws.frames.len()),
+            (finished.0.into_inner(), draws.energies.len(), draws.frames.len()),
             (samples, samples, 18 * samples)
         );
         assert!(draws.r_hat < 1.1 && draws.ess <= samples as f64 && draws.mean_energy.stderr > 0.0);
@@ -322,8 +333,9 @@ fn hmc_refuses_what_it_cannot_do() {
         (&broken, &start, 10, "forces"),
     ];
     for (target, start, samples, words) in requests {
-        let message =
-            hmc::run(target, start, Settings { samples, seed: 0 }, &|_| ()).unwrap_err().to_string();
+        let message = hmc::run(target, start, Settings { samples, seed: 0 }, &Journal::silent())
+            .unwrap_err()
+            .to_string();
         assert!(message.contains(words), "{message}");
     }
 }

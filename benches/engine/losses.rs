@@ -5,11 +5,13 @@ use crate::oracle;
 use crate::subject::{SEED, random_weights};
 use boltzjump::autograd::OptimiserSettings;
 use boltzjump::backend::{Backend, Mode, Peak, cpu::Cpu};
+use boltzjump::io::Journal;
 use boltzjump::job::{LossSettings, Recipe, draw_frames, open_model};
 use boltzjump::model::{Model, Role};
 use boltzjump::nets::{Architecture, Design, Kind};
 use boltzjump::target::System;
-use boltzjump::train::{Data, Objective, Trainer};
+use boltzjump::team::ALONE;
+use boltzjump::train::{Data, Objective, Snapshot, Trainer};
 use std::time::Instant;
 
 const FRAMES: usize = 20_000;
@@ -29,7 +31,7 @@ pub fn run<B: Peak>(meter: &mut Meter<B>) {
         meter.time(kind, "water-1", || {
             let (recipe, model): (Recipe, _) =
                 (toml::from_str(recipe).unwrap(), open_model("water-1".as_ref()).unwrap());
-            let frames = draw_frames(&model.system, FRAMES, SEED, &()).unwrap().frames;
+            let frames = draw_frames(&model.system, FRAMES, SEED, &Journal::silent()).unwrap().frames;
             let design =
                 model.design_of(recipe.network.unwrap().architecture(Architecture::of(Kind::Egnn))).unwrap();
             let (data, start) =
@@ -52,7 +54,7 @@ pub fn run<B: Peak>(meter: &mut Meter<B>) {
 
 fn toy<'a, B: Backend>(backend: &'a B, name: &str, loss: LossSettings, width: usize) -> Work<'a> {
     let system = System::builtin("moons").unwrap();
-    let frames = draw_frames(&system, FRAMES, SEED, &()).unwrap().frames;
+    let frames = draw_frames(&system, FRAMES, SEED, &Journal::silent()).unwrap().frames;
     let mut model = Model::untrained(system, &frames).unwrap();
     let design = model.design_of(Architecture { width, ..Architecture::of(Kind::Mlp) }).unwrap();
     let trained = random_weights(&design);
@@ -83,17 +85,16 @@ pub fn steps<'a, B: Backend>(
     batch: usize,
 ) -> Work<'a> {
     let run = move |repeats| {
-        // The clock starts at the first report, which follows the set-up and one step.
-        let (steps, mut started) = (repeats + 1, None);
-        let optimiser = OptimiserSettings { learning_rate: 1e-5, ..Default::default() };
-        let trainer =
-            Trainer { backend, data: &data, objective: &*objective, optimiser, steps, batch, seed: SEED };
-        let report = |_| {
-            started.get_or_insert_with(Instant::now);
-            Ok(())
-        };
-        trainer.run(design.clone(), &start, report).unwrap();
-        started.unwrap()
+        let (steps, optimiser) =
+            (repeats + 1, OptimiserSettings { learning_rate: 1e-5, ..Default::default() });
+        let (team, data, objective) = (&ALONE, &data, &*objective);
+        let trainer = Trainer { backend, team, data, objective, optimiser, steps, batch, seed: SEED };
+        let mut training = trainer.start(design.clone(), &Snapshot::new(&start));
+        // The clock starts after the set-up and one step, whose report waits for the device.
+        training.step().unwrap();
+        let started = Instant::now();
+        (0..repeats).for_each(|_| _ = training.step().unwrap());
+        started
     };
     Work { samples: batch, flops: None, run: Box::new(run) }
 }

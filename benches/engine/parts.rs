@@ -4,7 +4,8 @@ use crate::meter::{Meter, Work};
 use crate::networks::full_batch;
 use crate::subject::SEED;
 use boltzjump::backend::{Backend, Mode, Noise, Peak, Precision, Quadratic, spread};
-use boltzjump::job::{mcmc, open_model};
+use boltzjump::io::Journal;
+use boltzjump::job::{draw_frames, open_model};
 use boltzjump::model::{DdpmVariances, Model, Role};
 use boltzjump::sample::{Markov, Sampler, Samples, bridge, ddpm};
 use rayon::prelude::*;
@@ -48,7 +49,7 @@ pub fn run<B: Peak>(meter: &mut Meter<B>) {
         return;
     }
     meter.time("energy", SUBJECT, || {
-        let frames = mcmc(system, tile, SEED, &()).unwrap().frames;
+        let frames = draw_frames(system, tile, SEED, &Journal::silent()).unwrap().frames;
         Work::new(full_batch::<B>(tile), None, move |_| {
             firsts()
                 .par_iter()
@@ -56,7 +57,7 @@ pub fn run<B: Peak>(meter: &mut Meter<B>) {
         })
     });
     meter.time("hmc", SUBJECT, || {
-        Work::new(HMC_FRAMES, None, |seed| mcmc(system, HMC_FRAMES, seed, &()).unwrap())
+        Work::new(HMC_FRAMES, None, |seed| draw_frames(system, HMC_FRAMES, seed, &Journal::silent()).unwrap())
     });
 }
 

@@ -5,5 +5,5 @@ mod optimiser;
 mod tangents;
 mod tape;
 
-pub use optimiser::{Algorithm, Optimiser, OptimiserSettings, Schedule};
+pub use optimiser::{Algorithm, Course, Optimiser, OptimiserSettings, Schedule};
 pub use tape::{Added, EdgeLayer, Tape, Value, Weights};

@@ -111,6 +111,20 @@ impl OptimiserSettings {
     }
 }
 
+/// Where an [`Optimiser`] stands, off its device.
+#[derive(Serialize, Deserialize)]
+pub struct Course {
+    vectors: [Vec<f32>; 4],
+    pub done: u64,
+}
+
+impl Course {
+    pub fn new(parameters: &[f32]) -> Self {
+        let zeros = || vec![0.0; parameters.len()];
+        Self { vectors: [parameters.to_vec(), zeros(), zeros(), parameters.to_vec()], done: 0 }
+    }
+}
+
 /// Parameters on their way through a fixed number of steps.
 pub struct Optimiser<B: Backend> {
     pub state: AdamState<B>,
@@ -121,15 +135,29 @@ pub struct Optimiser<B: Backend> {
 
 impl<B: Backend> Optimiser<B> {
     pub fn new(backend: &B, parameters: &[f32], settings: OptimiserSettings, total: u64) -> Self {
-        let (start, zeros) =
-            (|| backend.upload(1, parameters.len(), parameters), || backend.zeros(1, parameters.len()));
-        let state = AdamState {
-            parameters: start(),
-            first_moment: zeros(),
-            second_moment: zeros(),
-            average: start(),
-        };
-        Self { state, settings, done: 0, total }
+        Self::resume(backend, &Course::new(parameters), settings, total)
+    }
+
+    pub fn resume(backend: &B, course: &Course, settings: OptimiserSettings, total: u64) -> Self {
+        let [parameters, first_moment, second_moment, average] =
+            course.vectors.each_ref().map(|vector| backend.upload(1, vector.len(), vector));
+        Self {
+            state: AdamState { parameters, first_moment, second_moment, average },
+            settings,
+            done: course.done,
+            total,
+        }
+    }
+
+    pub fn course(&self, backend: &B) -> Result<Course> {
+        let AdamState { parameters, first_moment, second_moment, average } = &self.state;
+        let [a, b, c, d] =
+            [parameters, first_moment, second_moment, average].map(|vector| backend.download(vector));
+        Ok(Course { vectors: [a?, b?, c?, d?], done: self.done })
+    }
+
+    pub fn done(&self) -> u64 {
+        self.done
     }
 
     /// Adds the gradient's norm to `norm[0]`.

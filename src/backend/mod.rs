@@ -96,6 +96,17 @@ pub trait Backend: Sized + Send + Sync {
     /// `Σ scale·tensor` over one or more terms, in order. A tensor of one row stands for `rows` copies.
     fn combine(&self, rows: usize, terms: &[(Scale<Self>, &Tensor<Self>)]) -> Tensor<Self>;
 
+    /// The sum of one or more tensors of one row: that of the first 2ᵏ, for the largest 2ᵏ below their number,
+    /// plus that of the others.
+    fn sum_pairwise(&self, terms: &[Tensor<Self>]) -> Tensor<Self> {
+        if terms.len() <= 2 {
+            return self
+                .combine(1, &terms.iter().map(|term| (Scale::Constant(1.0), term)).collect::<Vec<_>>());
+        }
+        let (first, others) = terms.split_at(terms.len().next_power_of_two() / 2);
+        self.sum_pairwise(&[self.sum_pairwise(first), self.sum_pairwise(others)])
+    }
+
     /// Reads each row as `atoms` equal parts, and subtracts their mean from each.
     fn centre(&self, tensor: &Tensor<Self>, atoms: usize) -> Tensor<Self>;
 
@@ -170,11 +181,15 @@ pub trait Backend: Sized + Send + Sync {
     );
 }
 
+/// How many calls to `B` run at once.
+pub fn workers<B: Backend>() -> usize {
+    if B::SINGLE_CORE { rayon::current_num_threads() } else { 1 }
+}
+
 /// Cuts `samples` into nearly equal parts of at most `tile`, and into enough of them for all CPU threads.
 pub fn tiles<B: Backend>(samples: Range<u64>, tile: usize) -> Vec<Range<u64>> {
-    let workers = if B::SINGLE_CORE { rayon::current_num_threads() as u64 } else { 1 };
     let count = samples.end - samples.start;
-    let parts = count.div_ceil(tile as u64).next_multiple_of(workers).min(count);
+    let parts = count.div_ceil(tile as u64).next_multiple_of(workers::<B>() as u64).min(count);
     let bound = |part: u64| samples.start + part * (count / parts) + part.min(count % parts);
     (0..parts).map(|part| bound(part)..bound(part + 1)).collect()
 }

@@ -1,14 +1,25 @@
-//! Arrays and structure files, and writing that never leaves half a file or overwrites one by accident.
+//! Arrays and structure files, writing that never leaves half a file or overwrites one by accident, and the
+//! records from which a job resumes.
 
 mod files;
+mod folder;
+mod journal;
 mod npy;
+pub mod sealed;
 mod xyz;
 
-pub use files::{check_free, create_new, replace};
+pub use files::{check_free, create_new, remove, replace, sync_folder};
+pub use folder::{Folder, Ledger, Plan, Worker, check_empty};
+pub use journal::{Journal, Parts};
 pub use npy::{NpyWriter, read_numbers, read_space};
 
 use crate::{Error, Result, Space};
 use std::path::Path;
+
+/// A short name for some contents.
+pub fn fingerprint(bytes: &[u8]) -> String {
+    format!("{:08x}", crc32fast::hash(bytes))
+}
 
 /// Reads one or more frames of `space`, as frames × coordinates. They are finite, and not centred.
 ///

@@ -19,10 +19,19 @@ pub struct NpyWriter<T: AutoSerialize> {
 impl<T: AutoSerialize> NpyWriter<T> {
     /// Fails if `path` exists.
     pub fn create(path: &Path, shape: &[usize]) -> Result<Self> {
+        Self::begin(Draft::for_new(path)?, shape)
+    }
+
+    /// Takes the place of any file at `path`.
+    pub fn replace(path: &Path, shape: &[usize]) -> Result<Self> {
+        Self::begin(Draft::over(path)?, shape)
+    }
+
+    fn begin(draft: Draft, shape: &[usize]) -> Result<Self> {
+        let path = &draft.path;
         let shape: Vec<u64> = shape.iter().map(|&length| length as u64).collect();
         let remaining =
             product(&shape).ok_or_else(|| Error::file(path, format!("shape {shape:?} is too large")))?;
-        let draft = Draft::for_new(path)?;
         let options = WriteOptions::new().default_dtype().shape(&shape).writer(draft.writer()?);
         Ok(Self { writer: options.begin_nd().map_err(Error::io(path))?, draft, remaining })
     }
@@ -39,7 +48,7 @@ impl<T: AutoSerialize> NpyWriter<T> {
     /// Fails unless the shape was filled.
     pub fn finish(self) -> Result<()> {
         self.writer.finish().map_err(Error::io(&self.draft.path))?;
-        self.draft.publish_new()
+        self.draft.publish()
     }
 }
 

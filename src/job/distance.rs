@@ -3,6 +3,7 @@
 use super::draw_frames;
 use super::frames::{Purpose, read_centred};
 use crate::error::require;
+use crate::io::Journal;
 use crate::stats::{MAX_MATCHED, squared_wasserstein};
 use crate::target::System;
 use crate::{Progress, Result, Space};
@@ -61,7 +62,13 @@ pub fn wasserstein(
                 !matches!(system, System::Data(_)),
                 "{system} cannot be drawn; name true frames with --reference"
             );
-            draw_frames(system, 2 * most.min(count(&frames)), Purpose::Comparing.seed(seed), progress)?.frames
+            draw_frames(
+                system,
+                2 * most.min(count(&frames)),
+                Purpose::Comparing.seed(seed),
+                &Journal::unkept(progress),
+            )?
+            .frames
         }
     };
     let samples = most.min(count(&frames)).min(count(&reference));

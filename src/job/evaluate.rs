@@ -6,6 +6,7 @@ use super::{Job, MIN_FRAMES};
 use crate::Result;
 use crate::backend::Backend;
 use crate::error::require;
+use crate::io::{Journal, check_empty};
 use crate::model::{Ability, BIAS_LIMIT, MAX_STEPS, Model, Role, Route};
 use crate::sample::{Jacobian, Samples, Test, log_densities, log_likelihoods, log_mean_exp, out_of_reach};
 use crate::stats::{Estimate, WeightedStats};
@@ -76,11 +77,12 @@ impl<B: Backend> Job<'_, B> {
         out: Option<&Path>,
     ) -> Result<Evaluation> {
         let (route, frames) = (route(model, evaluating)?, read_centred(&model.system, path)?);
-        out.map(super::check_folder).transpose()?;
+        out.map(check_empty).transpose()?;
         self.check_device(&model.design(route.network)?)?;
         let count = frames.len() / model.space().coordinates();
         self.progress.begin("inverting the frames", count as u64);
-        let log_q = log_likelihoods(self.backend, model, &route, &frames, u64::MAX, self.progress)?;
+        let log_q =
+            log_likelihoods(self.backend, model, &route, &frames, u64::MAX, &Journal::unkept(self.progress))?;
         let mut stats = WeightedStats::new(1, count as u64);
         log_q.iter().filter(|x| x.is_finite()).for_each(|&log_q| stats.push(0.0, &[log_q]));
 

@@ -1,10 +1,12 @@
 //! From a system to a tuned model: data, denoiser, BCTM, finish and tuning.
 
-use super::train::{Material, Records};
+use super::stage::Records;
+use super::train::{JOURNAL, Material, Start, is_spent};
 use super::{Job, LossSettings, Recipe, Sources, Tuning};
 use crate::autograd::OptimiserSettings;
 use crate::backend::Backend;
 use crate::error::require;
+use crate::io::{Folder, Plan};
 use crate::model::{Model, Role};
 use crate::nets::{Architecture, Kind};
 use crate::target::System;
@@ -26,7 +28,7 @@ pub struct Fitting {
 }
 
 /// The three stages, at a size and length that grow with the degrees of freedom.
-fn plan(system: &System, Fitting { forces, seed, .. }: Fitting) -> [Recipe; 3] {
+fn stages(system: &System, Fitting { forces, seed, .. }: Fitting) -> [Recipe; 3] {
     let freedoms = system.space().freedoms();
     let network = match (system.space().is_point(), freedoms) {
         (true, ..=24) => Architecture { layers: 3, ..Architecture::of(Kind::Mlp) },
@@ -54,67 +56,105 @@ fn plan(system: &System, Fitting { forces, seed, .. }: Fitting) -> [Recipe; 3] {
     ]
 }
 
+/// The model at `out`, if a fit of this plan left it there. Any other file is in the way.
+fn finished(out: &Path, plan: &Plan) -> Result<Option<Vec<u8>>> {
+    let Some(model) = Model::load(out).ok() else { return io::check_free(out).map(|()| None) };
+    let settings = model.history.last().and_then(|stage| stage.settings.get("fit"));
+    match settings.map(|settings| Plan::new("fit", settings.clone()).difference(plan)) {
+        Some(None) => model.to_bytes().map(Some),
+        Some(Some(difference)) => Err(Error::file(
+            out,
+            format!("already exists, from another fit: {difference}. Choose another --out"),
+        )),
+        None => io::check_free(out).map(|()| None),
+    }
+}
+
 impl<B: Backend> Job<'_, B> {
-    /// Writes the model to the new file `out`. Until then, `out.checkpoint` holds the work so far.
+    /// Writes the model to the new file `out`. Until then, the folder `out.checkpoint` holds the work so far.
     pub fn fit(&self, system: System, fitting: Fitting, sources: Sources, out: &Path) -> Result<Model> {
-        let Fitting { minutes, seed, .. } = fitting;
+        let Fitting { minutes, forces, seed } = fitting;
         system.target()?;
         require!(
             minutes.is_none_or(|minutes| minutes > 0.0 && minutes <= MAX_MINUTES),
             "--minutes must be above 0 and at most {MAX_MINUTES}"
         );
-        let checkpoint = out.with_added_extension("checkpoint");
-        io::check_free(out)?;
-        if checkpoint.exists() {
-            let advice = "this is the work of an unfinished fit; give it to --from, with another --out";
-            return Err(Error::file(&checkpoint, advice));
-        }
-        let mut recipes = plan(&system, fitting);
-        let (mut model, data) = self.prepare(system, sources, &recipes[0])?;
+        let settings = serde_json::json!({ "system": system.to_string(), "minutes": minutes, "forces": forces, "seed": seed });
+        let (recipes, start) = (stages(&system, fitting), Start::new(system, sources)?);
+        let plan = start.plan("fit", settings)?;
+        let earlier = self.team.lead(|| finished(out, &plan))?;
+        let mut folder = Folder::claim(self.team, &out.with_added_extension("checkpoint"), plan.clone(), 1)?;
+        let model = match earlier {
+            Some(bytes) => Model::from_bytes(&bytes)?,
+            None => {
+                let mut model = self.fit_in(&mut folder, start, recipes, fitting)?;
+                model
+                    .history
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|stage| stage.settings["fit"] = plan.settings.clone());
+                self.team.lead(|| model.save(out))?;
+                model
+            }
+        };
+        folder.remove(is_spent)?;
+        folder.discard().map(|()| model)
+    }
+
+    fn fit_in(
+        &self,
+        folder: &mut Folder,
+        start: Start,
+        mut recipes: [Recipe; 3],
+        fitting: Fitting,
+    ) -> Result<Model> {
+        let journal = &folder.journal(JOURNAL, self.progress)?;
+        let (mut model, data) = self.prepare((folder, journal), start, &recipes[0])?;
         // A model to start from keeps its denoiser's shape.
         if let Some(trained) =
             model.networks.get(&Role::Denoiser).filter(|trained| trained.architecture.kind != Kind::Exact)
         {
             recipes.iter_mut().for_each(|recipe| recipe.network = Some(trained.architecture.into()));
         }
-        if let Some(minutes) = minutes {
-            let stretch = 60.0 * minutes / self.estimate_seconds(&model, &data, &recipes)?;
+        if let Some(minutes) = fitting.minutes {
+            let seconds =
+                self.shared_step(journal, "timing", || self.estimate_seconds(&model, &data, &recipes))?;
+            let stretch = 60.0 * minutes / seconds;
             recipes
                 .iter_mut()
                 .for_each(|recipe| recipe.steps = (recipe.steps as f64 * stretch).ceil() as u64);
         }
         for recipe in &recipes {
-            self.train_stage(
-                &mut model,
-                &data,
-                recipe,
-                Records { checkpoint: Some(&checkpoint), log: None },
-            )?;
+            let train = || {
+                self.train_stage(
+                    &mut model,
+                    &data,
+                    recipe,
+                    Some(Records { folder: &folder.path, log: false }),
+                )?;
+                model.to_bytes()
+            };
+            model = Model::from_bytes(&self.shared_step(journal, "model", train)?)?;
         }
         // More frames tell a good route from a bad one more surely, and small systems can afford them.
         let frames = Tuning::default().frames.max(TUNING_FREEDOMS / model.space().freedoms());
-        self.tune(&mut model, Tuning { seed, frames, ..Tuning::default() })?;
-        super::save_in_place_of(&model, out, &checkpoint)?;
-        Ok(model)
+        let tuning = Tuning { seed: fitting.seed, frames, ..Tuning::default() };
+        Model::from_bytes(
+            &self.team.lead(|| self.tune_by(&mut model, tuning, journal).and_then(|()| model.to_bytes()))?,
+        )
     }
 
     /// Times a few steps of each stage on a copy of the model.
     fn estimate_seconds(&self, model: &Model, data: &Material<B>, recipes: &[Recipe]) -> Result<f64> {
         const TRIAL_STEPS: u64 = 20;
         self.progress.begin("timing the stages", recipes.len() as u64);
-        let (quiet, mut model, mut seconds) =
-            (Job { backend: self.backend, progress: &() }, model.clone(), 0.0);
+        let (quiet, mut model, mut seconds) = (Job { progress: &(), ..*self }, model.clone(), 0.0);
         for recipe in recipes {
             // A rate this low cannot diverge, and the difference leaves out the work before the first step.
             let optimiser = OptimiserSettings { learning_rate: 1e-5, ..recipe.optimiser };
             let mut time = |steps| -> Result<f64> {
                 let started = Instant::now();
-                quiet.train_stage(
-                    &mut model,
-                    data,
-                    &Recipe { steps, optimiser, ..recipe.clone() },
-                    Records::default(),
-                )?;
+                quiet.train_stage(&mut model, data, &Recipe { steps, optimiser, ..recipe.clone() }, None)?;
                 Ok(started.elapsed().as_secs_f64())
             };
             let (short, long) = (time(1)?, time(1 + TRIAL_STEPS)?);

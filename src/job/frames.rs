@@ -2,6 +2,7 @@
 
 use crate::backend::Noise;
 use crate::error::require;
+use crate::io::Journal;
 use crate::target::hmc::{self, Draws};
 use crate::target::{System, Target, energies};
 use crate::{Error, Progress, Result, io};
@@ -11,6 +12,7 @@ use std::path::Path;
 pub const MIN_FRAMES: usize = 100;
 /// Above this R-hat, the chains have not seen the same distribution.
 const MIXED: f64 = 1.05;
+pub(super) const HMC_STAGE: &str = "drawing frames by HMC";
 
 /// What frames are drawn for. With one seed, each purpose and `mcmc` get different ones.
 #[derive(Clone, Copy)]
@@ -33,29 +35,29 @@ pub struct Frames {
     pub effective: f64,
 }
 
-/// Directly where the system allows that, and otherwise by HMC.
-pub fn draw_frames(system: &System, count: usize, seed: u64, progress: &dyn Progress) -> Result<Frames> {
-    hmc::check_count(system.space(), count)?;
-    match system.draw_exactly(count, seed) {
-        Some(frames) => Ok(Frames { frames, effective: count as f64 }),
-        None => mcmc(system, count, seed, progress)
-            .map(|draws| Frames { frames: draws.frames, effective: draws.ess }),
+/// Directly where the system allows that, and otherwise close to independent ones by HMC.
+pub fn draw_frames(system: &System, samples: usize, seed: u64, journal: &Journal) -> Result<Frames> {
+    hmc::check_count(system.space(), samples)?;
+    if let Some(frames) = system.draw_exactly(samples, seed) {
+        return Ok(Frames { frames, effective: samples as f64 });
     }
+    journal.begin(HMC_STAGE, samples as u64);
+    let draws = hmc::run(
+        system.target()?,
+        &system.start().unwrap_or_default(),
+        hmc::Settings { samples, seed },
+        journal,
+    )?;
+    warn_unless_mixed(&draws, journal);
+    Ok(Frames { frames: draws.frames, effective: draws.ess })
 }
 
-/// Close to independent frames of particles, from HMC.
-pub fn mcmc(system: &System, samples: usize, seed: u64, progress: &dyn Progress) -> Result<Draws> {
-    let (target, start) = (system.target()?, system.start().unwrap_or_default());
-    progress.begin("drawing frames by HMC", samples as u64);
-    let draws =
-        hmc::run(target, &start, hmc::Settings { samples, seed }, &|frames| progress.advance(frames as u64))?;
-    if draws.r_hat > MIXED {
+pub(super) fn warn_unless_mixed(Draws { r_hat, .. }: &Draws, progress: &dyn Progress) {
+    if *r_hat > MIXED {
         progress.note(&format!(
-            "warning: HMC's chains disagree (R-hat {:.2}), so its frames may miss states",
-            draws.r_hat
+            "warning: HMC's chains disagree (R-hat {r_hat:.2}), so its frames may miss states"
         ));
     }
-    Ok(draws)
 }
 
 /// Refuses a name that is not that of a NumPy array.

@@ -1,17 +1,18 @@
 //! A run of samples without weights.
 
-use super::Job;
-use super::run::{FORMAT_VERSION, Run, write_summary};
+use super::run::{FORMAT_VERSION, Run, check_count, conclude};
+use super::{Estimates, Job, Out};
 use crate::Result;
-use crate::backend::Backend;
+use crate::backend::{Backend, Precision};
 use crate::error::require;
+use crate::io::Plan;
 use crate::model::{Ability, MAX_NOISE, Model, Role};
+use crate::run::{Layout, Shard};
 use crate::sample::{Generator, Scheme};
 use crate::stats::Estimate;
 use serde::Serialize;
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::time::Instant;
+use std::path::PathBuf;
 
 const MAX_STEPS: usize = 10_000;
 
@@ -78,6 +79,8 @@ pub struct Generated {
     pub network_evaluations: u64,
     /// Plain means, which carry the model's bias.
     pub observables: BTreeMap<&'static str, Estimate>,
+    #[serde(skip)]
+    pub folder: PathBuf,
 }
 
 impl Generating {
@@ -137,8 +140,13 @@ impl Generating {
 }
 
 impl<B: Backend> Job<'_, B> {
-    /// Writes a run into `out`, which must be new or empty.
-    pub fn generate(&self, model: &Model, generating: &Generating, out: &Path) -> Result<Generated> {
+    /// Writes a run into `out`, or goes on with the one there.
+    pub fn generate<'o>(
+        &self,
+        model: &Model,
+        generating: &Generating,
+        out: impl Into<Out<'o>>,
+    ) -> Result<Generated> {
         let (sampler, &Generating { samples, seed, .. }) = (generating.sampler(model), generating);
         let (scheme, parameter, usual) = generating.scheme(sampler)?;
         let levels = generating.levels(model, scheme, usual)?;
@@ -147,15 +155,31 @@ impl<B: Backend> Job<'_, B> {
             "one-step takes one step; use --sampler multistep"
         );
         let network = model.choose(&format!("{sampler} sampling"), scheme.ability(), generating.network)?;
-        let run = Run { model, samples, seed, weighted: false, folder: out };
-        run.check()?;
+        check_count(samples)?;
         self.check_device(&model.design(network)?)?;
+        let times: Vec<f64> = levels.iter().map(|level| level * model.scaling.length).collect();
+        let settings = serde_json::json!({
+            "system": model.system.to_string(),
+            "model_checksum": model.fingerprint()?,
+            "seed": seed,
+            "sampler": sampler,
+            "parameter": parameter,
+            "network": network,
+            "steps": times.len(),
+            "times": generating.times,
+        });
+        let mut folder =
+            self.claim(out.into(), (&model.system, None), Plan::new("generate", settings), samples)?;
 
-        let started = Instant::now();
-        let (estimates, network_evaluations) = self
-            .stream(run, |backend| Ok(Box::new(Generator::new(backend, model, network, scheme, &levels)?)))?;
-        let mut observables = estimates.observables;
-        observables.retain(|&name, _| name != "energy" || model.system.target().is_ok());
+        let (space, energies) = (model.space(), model.system.target().is_ok());
+        let layout =
+            Layout { space, samples, shard: Shard::WHOLE, positions: true, log_weights: false, energies };
+        let run = Run { model, layout, seed, precision: Precision::Full };
+        let totals = self.stream(&mut folder, run, |backend| {
+            Ok(Box::new(Generator::new(backend, model, network, scheme, &levels)?))
+        })?;
+        let mut observables = Estimates::of(&totals.stats).observables;
+        observables.retain(|&name, _| name != "energy" || energies);
         let summary = Generated {
             format_version: FORMAT_VERSION,
             system: model.system.name().into(),
@@ -166,13 +190,13 @@ impl<B: Backend> Job<'_, B> {
             parameter,
             network,
             exact: model.is_exact(network),
-            times: levels.iter().map(|level| level * model.scaling.length).collect(),
-            device: self.backend.name(),
-            seconds: started.elapsed().as_secs_f64(),
-            network_evaluations,
+            times,
+            device: folder.ledger.devices(),
+            seconds: totals.seconds,
+            network_evaluations: totals.evaluations,
             observables,
+            folder: folder.path.clone(),
         };
-        write_summary(out, &summary)?;
-        Ok(summary)
+        conclude(self.team, &mut folder, &summary).map(|()| summary)
     }
 }

@@ -7,12 +7,16 @@ mod frames;
 mod generate;
 mod jump;
 mod loss;
+mod mcmc;
+mod merge;
 mod monitor;
+mod out;
 mod recipe;
 mod run;
 mod sample;
 mod setting;
 mod shipped;
+mod stage;
 mod train;
 mod tune;
 mod weigh;
@@ -20,10 +24,13 @@ mod weigh;
 pub use distance::{Distances, wasserstein};
 pub use evaluate::{Evaluating, Evaluation};
 pub use fit::Fitting;
-pub use frames::{Frames, MIN_FRAMES, draw_frames, mcmc, read_frames, require_array};
+pub use frames::{Frames, MIN_FRAMES, draw_frames, read_frames, require_array};
 pub use generate::{Generated, Generating, Generation};
 pub use jump::Jumping;
 pub use loss::LossSettings;
+pub use mcmc::{mcmc, save_points};
+pub use merge::merge;
+pub use out::Out;
 pub use recipe::{NetworkSettings, Recipe};
 pub use run::Estimates;
 pub use sample::{Sampling, Summary};
@@ -33,22 +40,29 @@ pub use tune::Tuning;
 pub use weigh::{Reweighting, weigh};
 
 use crate::backend::check::{self, Case};
-use crate::backend::{Backend, Mode, cpu::Cpu};
-use crate::model::{Model, Role, Stage};
+use crate::backend::{Backend, Mode, Precision, cpu::Cpu};
+use crate::error::require;
+use crate::io::{Journal, Worker};
+use crate::model::Model;
 use crate::nets::Design;
 use crate::target::System;
-use crate::{Error, Progress, Result, io};
-use std::ffi::OsString;
-use std::path::Path;
-use std::time::Instant;
+use crate::team::{ALONE, Team};
+use crate::{Progress, Result};
+use serde::{Serialize, de::DeserializeOwned};
 
 /// A device to work on and a listener. CPU work runs on the current rayon pool.
 pub struct Job<'a, B: Backend> {
     pub backend: &'a B,
     pub progress: &'a dyn Progress,
+    /// The ranks that share `sample`, `generate`, `train` and `fit`. The leader's result is the job's.
+    pub team: &'a Team,
 }
 
-impl<B: Backend> Job<'_, B> {
+impl<'a, B: Backend> Job<'a, B> {
+    pub fn alone(backend: &'a B, progress: &'a dyn Progress) -> Self {
+        Self { backend, progress, team: &ALONE }
+    }
+
     /// Stops a job unless its GPU agrees with the CPU on every operation, at the network's sizes.
     fn check_device(&self, design: &Design) -> Result<()> {
         let space = design.work(Mode::Forward).space;
@@ -63,40 +77,40 @@ impl<B: Backend> Job<'_, B> {
         designs.iter().try_for_each(|design| self.check_device(design))
     }
 
-    fn stage(&self, network: Option<Role>, settings: serde_json::Value, started: Instant) -> Stage {
-        Stage {
-            network,
-            settings,
-            device: self.backend.description(),
+    /// Who is at work, for a folder's ledger. It refuses a team of CPUs and GPUs, whose results differ.
+    fn worker(&self, precision: Option<Precision>) -> Result<Worker> {
+        require!(
+            self.team.lead(|| Ok(B::SINGLE_CORE))? == B::SINGLE_CORE,
+            "some ranks have a GPU and some have none; give all one kind with --device"
+        );
+        let (mut device, ranks) = (self.backend.name(), self.team.size());
+        device.truncate(device.find(':').filter(|_| ranks > 1).unwrap_or(device.len()));
+        Ok(Worker {
+            version: env!("CARGO_PKG_VERSION").into(),
+            device,
+            hardware: self.backend.description(),
+            precision,
+            ranks,
             threads: rayon::current_num_threads(),
-            seconds: started.elapsed().as_secs_f64(),
+        })
+    }
+
+    /// A step of the leader's journal that all ranks compute together.
+    fn shared_step<T: Serialize + DeserializeOwned>(
+        &self,
+        journal: &Journal,
+        label: &str,
+        compute: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        if let Some(value) = self.team.lead(|| journal.recall(label))? {
+            return Ok(value);
         }
+        let value = compute()?;
+        self.team.lead(|| journal.keep(label, &value).and_then(|()| journal.sync()).map(|()| value))
     }
 }
 
 /// A built-in system, at its own temperature unless one is given.
 pub fn system(name: &str, temperature: Option<f64>) -> Result<System> {
     System::builtin(name)?.at(temperature)
-}
-
-/// Refuses an output folder that holds anything or cannot be written.
-fn check_folder(folder: &Path) -> Result<()> {
-    let names: Vec<_> = std::fs::create_dir_all(folder)
-        .and_then(|()| std::fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect())
-        .map_err(Error::io(folder))?;
-    let is_partial = |name: &&OsString| name.as_encoded_bytes().ends_with(b".partial");
-    let problem = match (names.iter().find(|name| !is_partial(name)), names.first()) {
-        (_, None) => return io::check_free(&folder.join("summary.json")),
-        (Some(name), _) => format!("another run or other files, such as {}", name.display()),
-        (None, Some(name)) => {
-            format!("hidden files of a run that is under way or was interrupted, such as {}", name.display())
-        }
-    };
-    Err(Error::file(folder, format!("this folder holds {problem}; name a new or empty one with --out")))
-}
-
-/// Saves a finished model, and only then removes the checkpoint that it outdates.
-fn save_in_place_of(model: &Model, path: &Path, checkpoint: &Path) -> Result<()> {
-    model.save(path)?;
-    std::fs::remove_file(checkpoint).map_err(Error::io(checkpoint))
 }

@@ -22,7 +22,6 @@ pub(super) struct Monitor<'a> {
     recipe: &'a Recipe,
     interval: u64,
     samples: u64,
-    measured: u64,
 }
 
 impl<'a> Monitor<'a> {
@@ -31,16 +30,16 @@ impl<'a> Monitor<'a> {
         let measurements = (affordable / SAMPLES[1]).clamp(MEASUREMENTS[0], MEASUREMENTS[1]);
         let interval = (recipe.steps / measurements).max(SHORTEST_INTERVAL);
         let samples = (affordable / measurements).clamp(SAMPLES[0], SAMPLES[1]);
-        Self { held_out, recipe, interval, samples, measured: 0 }
+        Self { held_out, recipe, interval, samples }
     }
 
-    pub fn is_due(&self, step: u64) -> bool {
-        step == self.recipe.steps || step / self.interval > self.measured / self.interval
+    /// At a report, if the one before it was at the step `reported`.
+    pub fn is_due(&self, reported: u64, step: u64) -> bool {
+        step == self.recipe.steps || step / self.interval > reported / self.interval
     }
 
     /// `W₂` of the frames and, if there is an energy, of their energies. The noise is the same each time.
-    pub fn measure<B: Backend>(&mut self, backend: &B, model: &Model, step: u64) -> Result<[Option<f64>; 2]> {
-        self.measured = step;
+    pub fn measure<B: Backend>(&self, backend: &B, model: &Model) -> Result<[Option<f64>; 2]> {
         let (role, space) = (self.recipe.loss.role(), model.space());
         let solver = || Route { network: role, angles: model.scaling.clock(4.0).grid(DENOISER_STEPS) };
         let generator = match model.trained(role)?.route.clone().or((role == Role::Denoiser).then(solver)) {

@@ -1,24 +1,23 @@
-//! Chunks of samples streamed into a run folder, and the estimates from them.
+//! What `sample`, `generate` and `merge` share: filling a run folder, and the estimates from it.
 
 use super::Job;
 use crate::Result;
-use crate::backend::Backend;
+use crate::backend::{Backend, Precision, workers};
 use crate::error::require;
-use crate::io::{self, NpyWriter};
+use crate::io::{self, Folder, NpyWriter};
 use crate::model::Model;
+use crate::run::{Drawing, Layout, SUMMARY, Store, Totals};
 use crate::sample::{OBSERVABLES, Sampler, Samples};
 use crate::stats::{Estimate, WeightedStats};
-use rayon::prelude::*;
+use crate::team::Team;
 use serde::Serialize;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 
 /// Of every `summary.json`.
 pub(super) const FORMAT_VERSION: u32 = 1;
 const MAX_SAMPLES: u64 = 1_000_000_000_000;
-/// Tiles that each CPU thread, or each of a GPU's streams, draws between two writes.
-const CPU_TILES: usize = 64;
-const GPU_TILES: usize = 2;
 
 /// A figure that the weights cannot give is NaN, and null in a file.
 #[derive(Clone, Debug, Serialize)]
@@ -46,10 +45,17 @@ impl Estimates {
     }
 }
 
-pub(super) fn write_summary(folder: &Path, summary: &impl Serialize) -> Result<()> {
-    io::create_new(&folder.join("summary.json"), |file| {
-        writeln!(file, "{}", serde_json::to_string_pretty(summary)?)
-    })
+fn text(summary: &impl Serialize) -> String {
+    serde_json::to_string_pretty(summary).expect("a summary's keys are text") + "\n"
+}
+
+/// Writes the summary of a folder whose arrays are whole, unless it is there, and marks the run as finished.
+pub(super) fn conclude(team: &Team, folder: &mut Folder, summary: &impl Serialize) -> Result<()> {
+    let (path, text) = (folder.path.join(SUMMARY), text(summary));
+    if team.leads() && !std::fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
+        io::replace(&path, |file| file.write_all(text.as_bytes()))?;
+    }
+    folder.finish()
 }
 
 /// Writes arrays of one number for each frame, and then their summary.
@@ -59,107 +65,51 @@ pub(super) fn save(folder: &Path, arrays: &[(&str, &[f64])], summary: &impl Seri
         file.write(values)?;
         file.finish()?;
     }
-    write_summary(folder, summary)
+    io::create_new(&folder.join(SUMMARY), |file| file.write_all(text(summary).as_bytes()))
 }
 
-/// What a run draws, and where it goes.
+pub(super) fn check_count(samples: u64) -> Result<()> {
+    require!((2..=MAX_SAMPLES).contains(&samples), "a run takes 2 to {MAX_SAMPLES} samples, not {samples}");
+    Ok(())
+}
+
+/// What a run draws.
 #[derive(Clone, Copy)]
 pub(super) struct Run<'a> {
     pub model: &'a Model,
-    pub samples: u64,
+    pub layout: Layout,
     pub seed: u64,
-    pub weighted: bool,
-    pub folder: &'a Path,
-}
-
-impl Run<'_> {
-    pub fn check(self) -> Result<()> {
-        let samples = self.samples;
-        require!(
-            (2..=MAX_SAMPLES).contains(&samples),
-            "a run takes 2 to {MAX_SAMPLES} samples, not {samples}"
-        );
-        super::check_folder(self.folder)
-    }
-}
-
-/// A run's arrays on their way to their files, and its sums.
-struct Output {
-    positions: NpyWriter<f32>,
-    log_weights: Option<NpyWriter<f64>>,
-    energies: Option<NpyWriter<f64>>,
-    stats: WeightedStats,
-    evaluations: u64,
-}
-
-impl Output {
-    fn create(Run { model, samples, weighted, folder, .. }: Run) -> Result<Self> {
-        let column = |name, wanted: bool| {
-            wanted.then(|| NpyWriter::create(&folder.join(name), &[samples as usize])).transpose()
-        };
-        Ok(Self {
-            positions: NpyWriter::create(
-                &folder.join("positions.npy"),
-                &model.space().shape(samples as usize),
-            )?,
-            log_weights: column("log_weights.npy", weighted)?,
-            energies: column("energies.npy", model.system.target().is_ok())?,
-            stats: WeightedStats::new(OBSERVABLES.len(), samples),
-            evaluations: 0,
-        })
-    }
-
-    fn add(&mut self, drawn: &Samples) -> Result<()> {
-        drawn.add_to(&mut self.stats);
-        self.evaluations += drawn.evaluations;
-        self.positions.write(&drawn.positions)?;
-        self.log_weights.iter_mut().try_for_each(|file| file.write(&drawn.log_weights))?;
-        self.energies.iter_mut().try_for_each(|file| file.write(&drawn.energies()))
-    }
-
-    fn finish(self) -> Result<(Estimates, u64)> {
-        self.positions.finish()?;
-        self.log_weights.into_iter().chain(self.energies).try_for_each(NpyWriter::finish)?;
-        Ok((Estimates::of(&self.stats), self.evaluations))
-    }
+    pub precision: Precision,
 }
 
 impl<B: Backend> Job<'_, B> {
-    /// Writes a run's arrays, and returns its estimates and its network evaluations. `sampler` makes one for a
-    /// handle on the device.
+    /// Makes a folder's arrays whole. `sampler` makes one for a handle on the device.
     pub(super) fn stream(
         &self,
-        run: Run,
+        folder: &mut Folder,
+        Run { model, layout, seed, precision }: Run,
         sampler: impl for<'b> Fn(&'b B) -> Result<Box<dyn Sampler<B> + 'b>>,
-    ) -> Result<(Estimates, u64)> {
-        let Run { model, samples, seed, weighted, .. } = run;
-        // While one stream's copies and energies keep the host busy, the other's kernels run.
-        let sibling = self.backend.sibling()?;
-        let samplers =
-            std::iter::once(self.backend).chain(&sibling).map(sampler).collect::<Result<Vec<_>>>()?;
-        let tiles = if B::SINGLE_CORE { CPU_TILES * rayon::current_num_threads() } else { GPU_TILES };
-        let chunk = (samplers[0].tile() * tiles) as u64;
-        let draw = |first: u64| -> Result<Vec<Samples>> {
-            let chunks = samplers.par_iter().enumerate().map(|(index, sampler)| {
-                let [start, end] = [index, index + 1].map(|at| samples.min(first + at as u64 * chunk));
-                let draw = if weighted { Samples::draw } else { Samples::draw_unweighted };
-                let drawn = draw(&**sampler, model, seed, start..end)?;
-                self.progress.advance(end - start);
-                Ok(drawn)
-            });
-            chunks.collect()
-        };
-        let mut output = Output::create(run)?;
-        self.progress.begin("sampling", samples);
-        let mut drawn = Vec::new();
-        for first in (0..samples).step_by(chunk as usize * samplers.len()).chain([samples]) {
-            let mut next = Ok(Vec::new());
-            rayon::in_place_scope(|scope| {
-                scope.spawn(|_| next = draw(first));
-                drawn.iter().try_for_each(|drawn| output.add(drawn))
-            })?;
-            drawn = next?;
+    ) -> Result<Totals> {
+        let mut store = Store::open(self.team, self.progress, &folder.path, layout)?;
+        if store.missing() > 0 {
+            let worker = self.worker(Some(precision))?;
+            folder.update(|ledger| ledger.add_worker(worker))?;
+            // While one stream's copies and energies keep the host busy, the other's kernels run.
+            let sibling = self.backend.sibling()?;
+            let samplers =
+                std::iter::once(self.backend).chain(&sibling).map(sampler).collect::<Result<Vec<_>>>()?;
+            let tile = samplers[0].tile();
+            let draw = |worker: usize, indices: Range<u64>| {
+                let sampler = &*samplers[worker % samplers.len()];
+                let tiles =
+                    indices.clone().step_by(tile).map(|first| first..indices.end.min(first + tile as u64));
+                let samples: Result<Samples> =
+                    tiles.map(|tile| Samples::draw_tile(sampler, model, seed, tile)).collect();
+                if layout.log_weights { samples?.weighed(model) } else { samples }
+            };
+            let workers = workers::<B>().max(samplers.len());
+            store.draw(Drawing { workers, tile: tile as u64, single_core: B::SINGLE_CORE, draw: &draw })?;
         }
-        output.finish()
+        store.finish()
     }
 }

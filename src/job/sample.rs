@@ -1,14 +1,20 @@
 //! A run of weighted samples, and its summary.
 
-use super::run::{FORMAT_VERSION, Run, write_summary};
-use super::{Estimates, Job};
-use crate::Result;
+use super::run::{FORMAT_VERSION, Run, check_count, conclude};
+use super::setting::Times;
+use super::{Estimates, Job, Out};
 use crate::backend::{Backend, Precision};
+use crate::error::require;
+use crate::io::{Folder, Ledger, Plan};
 use crate::model::{BIAS_LIMIT, Model, Role};
+use crate::run::{Layout, Shard, Totals};
 use crate::sample::Method;
-use serde::Serialize;
-use std::path::Path;
-use std::time::Instant;
+use crate::target::System;
+use crate::{Error, Result};
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+
+const JOURNAL: &str = "journal.bin";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sampling {
@@ -21,6 +27,10 @@ pub struct Sampling {
     pub precision: Option<Precision>,
     pub samples: u64,
     pub seed: u64,
+    /// Whether the positions are stored, besides the weights and the energies.
+    pub positions: bool,
+    /// The part of the samples to draw, if not all.
+    pub shard: Option<Shard>,
 }
 
 impl Default for Sampling {
@@ -32,6 +42,8 @@ impl Default for Sampling {
             precision: None,
             samples: 10_000,
             seed: 0,
+            positions: true,
+            shard: None,
         }
     }
 }
@@ -43,7 +55,9 @@ pub struct Summary {
     pub system: String,
     pub temperature: Option<f64>,
     pub seed: u64,
+    /// In this folder.
     pub samples: u64,
+    pub shard: Option<Shard>,
     pub method: Method,
     pub steps: usize,
     pub network: Role,
@@ -59,42 +73,131 @@ pub struct Summary {
     pub certified: bool,
     #[serde(flatten)]
     pub estimates: Estimates,
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
+
+/// What a later start must repeat.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Settings {
+    system: String,
+    model_checksum: String,
+    seed: u64,
+    method: Method,
+    steps: Option<usize>,
+    network: Option<Role>,
+    precision: Option<Precision>,
+    positions: bool,
+    pub shard: Option<Shard>,
+}
+
+impl Settings {
+    pub fn plan(&self) -> Plan {
+        Plan::new("sample", serde_json::json!(self))
+    }
+}
+
+/// What the first start chose. With it, a summary needs no model.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Chosen {
+    pub system: System,
+    sampler: String,
+    times: Times,
+}
+
+/// A ledger of `sample`, read.
+pub(super) struct Record {
+    pub settings: Settings,
+    pub chosen: Chosen,
+}
+
+impl Record {
+    pub fn of(ledger: &Ledger, folder: &Path) -> Result<Self> {
+        let read = || {
+            Ok(Self {
+                settings: Settings::deserialize(&ledger.plan.settings)?,
+                chosen: Chosen::deserialize(&ledger.chosen)?,
+            })
+        };
+        read().map_err(|problem: serde_json::Error| {
+            Error::file(folder, format!("its run.json is damaged ({problem})"))
+        })
+    }
+
+    pub fn layout(&self, samples: u64) -> Layout {
+        let Settings { positions, shard, .. } = self.settings;
+        let (space, shard) = (self.chosen.system.space(), shard.unwrap_or(Shard::WHOLE));
+        Layout { space, samples, shard, positions, log_weights: true, energies: true }
+    }
+
+    pub fn summary(&self, folder: &Folder, Totals { stats, evaluations, seconds }: Totals) -> Summary {
+        let (Settings { seed, method, shard, .. }, Chosen { system, sampler, times }) =
+            (&self.settings, &self.chosen);
+        let is_rounded = folder.ledger.workers.iter().any(|worker| worker.precision == Some(Precision::Fast));
+        Summary {
+            format_version: FORMAT_VERSION,
+            system: system.name().into(),
+            temperature: system.temperature(),
+            seed: *seed,
+            samples: stats.count(),
+            shard: *shard,
+            method: *method,
+            steps: times.steps(),
+            network: times.network(),
+            sampler: sampler.clone(),
+            precision: if is_rounded { Precision::Fast } else { Precision::Full },
+            device: folder.ledger.devices(),
+            seconds,
+            network_evaluations: evaluations,
+            energy_calls: stats.count(),
+            bias_bound: times.bias_bound(),
+            certified: times.bias_bound() <= BIAS_LIMIT,
+            estimates: Estimates::of(&stats),
+            folder: folder.path.clone(),
+        }
+    }
 }
 
 impl<B: Backend> Job<'_, B> {
-    /// Writes a run into `out`, which must be new or empty. Steps that were never tuned are tuned first.
-    pub fn sample(&self, model: &Model, sampling: Sampling, out: &Path) -> Result<Summary> {
-        let Sampling { method, samples, seed, network, .. } = sampling;
+    /// Writes a run into `out`, or goes on with the one there. Steps that were never tuned are tuned first.
+    pub fn sample<'o>(&self, model: &Model, sampling: Sampling, out: impl Into<Out<'o>>) -> Result<Summary> {
+        let Sampling { method, steps, network, precision, samples, seed, positions, shard } = sampling;
         model.system.target()?;
-        model.choose(&format!("weighting by {method}"), method.ability(), network)?;
-        let run = Run { model, samples, seed, weighted: true, folder: out };
-        run.check()?;
+        let stored = Times::stored(model, sampling)?;
+        check_count(samples)?;
+        let shards = shard.map_or(1, Shard::count);
+        require!(shards <= samples, "{samples} samples are too few for {shards} shards");
         self.check_device_for(model)?;
-        let setting = self.setting(model, sampling)?;
-
-        let started = Instant::now();
-        let (estimates, network_evaluations) = self.stream(run, |backend| setting.sampler(backend, model))?;
-        let bias_bound = setting.bias_bound();
-        let summary = Summary {
-            format_version: FORMAT_VERSION,
-            system: model.system.name().into(),
-            temperature: model.system.temperature(),
+        let settings = Settings {
+            system: model.system.to_string(),
+            model_checksum: model.fingerprint()?,
             seed,
-            samples,
             method,
-            steps: setting.steps(),
-            network: setting.network(),
-            sampler: model.describe(setting.network(), &setting),
-            precision: if B::ROUNDS { setting.precision } else { Precision::Full },
-            device: self.backend.name(),
-            seconds: started.elapsed().as_secs_f64(),
-            network_evaluations,
-            energy_calls: samples,
-            bias_bound,
-            certified: bias_bound <= BIAS_LIMIT,
-            estimates,
+            steps: stored.as_ref().map(Times::steps).or(steps),
+            network: stored.as_ref().map(Times::network).or(network),
+            precision,
+            positions,
+            shard,
         };
-        write_summary(out, &summary)?;
-        Ok(summary)
+        let mut folder = self.claim(out.into(), (&model.system, shard), settings.plan(), samples)?;
+        if folder.ledger.chosen.is_null() {
+            let tune = || self.tuned_times(model, sampling, &folder.journal(JOURNAL, self.progress)?);
+            let times = self.team.lead(|| stored.map_or_else(tune, Ok))?;
+            let chosen = Chosen {
+                system: model.system.clone(),
+                sampler: model.describe(times.network(), &times),
+                times,
+            };
+            folder.update(|ledger| ledger.chosen = serde_json::json!(chosen))?;
+        }
+        folder.remove(|name| name == JOURNAL)?;
+
+        let record = Record::of(&folder.ledger, &folder.path)?;
+        let times = &record.chosen.times;
+        let precision = self.team.lead(|| self.precision(model, times, precision))?;
+        let run = Run { model, layout: record.layout(samples), seed, precision };
+        let totals = self.stream(&mut folder, run, |backend| times.sampler(backend, model, precision))?;
+        let summary = record.summary(&folder, totals);
+        conclude(self.team, &mut folder, &summary).map(|()| summary)
     }
 }

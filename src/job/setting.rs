@@ -3,116 +3,118 @@
 use super::{Job, Sampling, Tuning};
 use crate::Result;
 use crate::backend::{Backend, Precision};
+use crate::io::Journal;
 use crate::model::{BridgeTimes, Certificate, DdpmVariances, Model, Role};
 use crate::sample::{Jacobian, Method, Rounding, Sampler, Test, bridge, ddpm};
+use serde::{Deserialize, Serialize};
 
 pub(super) const DDPM_STEPS: usize = 400;
 
-enum Times {
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Times {
     Jacobian(Certificate),
     Bridge(BridgeTimes),
     Ddpm(DdpmVariances),
 }
 
-pub(super) struct Setting {
-    times: Times,
-    pub precision: Precision,
-}
+impl Times {
+    /// Those of the model that fit.
+    pub fn stored(model: &Model, Sampling { method, steps, network, .. }: Sampling) -> Result<Option<Self>> {
+        let usual = model.choose(&format!("weighting by {method}"), method.ability(), network)?;
+        let fits = |times: &Self| {
+            network.is_none_or(|only| only == times.network())
+                && steps.is_none_or(|only| only == times.steps())
+        };
+        Ok(match method {
+            Method::Jacobian => model.jacobian.iter().cloned().map(Self::Jacobian).find(fits),
+            Method::Bridge => model.bridge.iter().cloned().map(Self::Bridge).find(fits),
+            Method::Ddpm => match model.ddpm.iter().cloned().map(Self::Ddpm).find(fits) {
+                None => Some(Self::Ddpm(DdpmVariances::untuned(usual, steps.unwrap_or(DDPM_STEPS))?)),
+                tuned => tuned,
+            },
+        })
+    }
 
-impl Setting {
-    pub fn sampler<'a, B: Backend>(&self, backend: &'a B, model: &Model) -> Result<Box<dyn Sampler<B> + 'a>> {
-        let precision = self.precision;
-        Ok(match &self.times {
-            Times::Jacobian(Certificate { route, .. }) => {
+    pub fn sampler<'a, B: Backend>(
+        &self,
+        backend: &'a B,
+        model: &Model,
+        precision: Precision,
+    ) -> Result<Box<dyn Sampler<B> + 'a>> {
+        Ok(match self {
+            Self::Jacobian(Certificate { route, .. }) => {
                 Box::new(Jacobian::new(backend, model, route, Test::Shortcut)?.at(precision))
             }
-            Times::Bridge(times) => Box::new(bridge(backend, model, times, precision)?),
-            Times::Ddpm(variances) => Box::new(ddpm(backend, model, variances, precision)?),
+            Self::Bridge(times) => Box::new(bridge(backend, model, times, precision)?),
+            Self::Ddpm(variances) => Box::new(ddpm(backend, model, variances, precision)?),
         })
     }
 
     pub fn steps(&self) -> usize {
-        match &self.times {
-            Times::Jacobian(certificate) => certificate.route.steps(),
-            Times::Bridge(times) => times.steps.len(),
-            Times::Ddpm(variances) => variances.factors.len(),
+        match self {
+            Self::Jacobian(certificate) => certificate.route.steps(),
+            Self::Bridge(times) => times.steps.len(),
+            Self::Ddpm(variances) => variances.factors.len(),
         }
     }
 
     pub fn network(&self) -> Role {
-        match &self.times {
-            Times::Jacobian(certificate) => certificate.route.network,
-            Times::Bridge(times) => times.network,
-            Times::Ddpm(variances) => variances.network,
+        match self {
+            Self::Jacobian(certificate) => certificate.route.network,
+            Self::Bridge(times) => times.network,
+            Self::Ddpm(variances) => variances.network,
         }
     }
 
     pub fn bias_bound(&self) -> f64 {
-        if let Times::Jacobian(certificate) = &self.times { certificate.bias_bound } else { 0.0 }
+        if let Self::Jacobian(certificate) = self { certificate.bias_bound } else { 0.0 }
     }
 }
 
-impl std::fmt::Display for Setting {
+impl std::fmt::Display for Times {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match &self.times {
-            Times::Jacobian(certificate) => certificate.route.fmt(f),
-            Times::Bridge(_) => write!(f, "{} bridge steps", self.steps()),
-            Times::Ddpm(variances) if variances.factors.iter().all(|&x| x == 1.0) => {
+        match self {
+            Self::Jacobian(certificate) => certificate.route.fmt(f),
+            Self::Bridge(_) => write!(f, "{} bridge steps", self.steps()),
+            Self::Ddpm(variances) if variances.factors.iter().all(|&x| x == 1.0) => {
                 write!(f, "{} ddpm steps", self.steps())
             }
-            Times::Ddpm(_) => write!(f, "{} ddpm steps with tuned variances", self.steps()),
+            Self::Ddpm(_) => write!(f, "{} ddpm steps with tuned variances", self.steps()),
         }
     }
 }
 
 impl<B: Backend> Job<'_, B> {
-    pub(super) fn setting(&self, model: &Model, sampling: Sampling) -> Result<Setting> {
-        let times = self.times(model, sampling)?;
-        let mut precision = sampling.precision.unwrap_or(Precision::Fast);
-        if let (true, None, Times::Jacobian(certificate)) = (B::ROUNDS, sampling.precision, &times) {
-            let rounding = Rounding::measure(self.backend, model, &certificate.route)?;
-            if !rounding.is_harmless() {
+    /// That which was `asked` for, or else fast unless its rounding would harm the weights.
+    pub(super) fn precision(
+        &self,
+        model: &Model,
+        times: &Times,
+        asked: Option<Precision>,
+    ) -> Result<Precision> {
+        match (B::ROUNDS, asked, times) {
+            (false, ..) => Ok(Precision::Full),
+            (true, None, Times::Jacobian(certificate)) => {
+                let rounding = Rounding::measure(self.backend, model, &certificate.route)?;
+                if rounding.is_harmless() {
+                    return Ok(Precision::Fast);
+                }
                 self.progress.note(&format!("{rounding}, so this run takes full precision"));
-                precision = Precision::Full;
+                Ok(Precision::Full)
             }
+            (true, ..) => Ok(asked.unwrap_or(Precision::Fast)),
         }
-        Ok(Setting { times, precision })
     }
 
-    fn times(&self, model: &Model, sampling: Sampling) -> Result<Times> {
-        let Sampling { method, steps, network, .. } = sampling;
-        let usual = model.choose(&format!("weighting by {method}"), method.ability(), network)?;
-        let fits =
-            |role, count| network.is_none_or(|only| only == role) && steps.is_none_or(|only| only == count);
-        let stored = match method {
-            Method::Jacobian => {
-                let found = model.jacobian.iter().find(|each| fits(each.route.network, each.route.steps()));
-                found.cloned().map(Times::Jacobian)
-            }
-            Method::Bridge => model
-                .bridge
-                .iter()
-                .find(|each| fits(each.network, each.steps.len()))
-                .cloned()
-                .map(Times::Bridge),
-            Method::Ddpm => Some(Times::Ddpm(
-                match model.ddpm.iter().find(|each| fits(each.network, each.factors.len())) {
-                    Some(variances) => variances.clone(),
-                    None => DdpmVariances::untuned(usual, steps.unwrap_or(DDPM_STEPS))?,
-                },
-            )),
-        };
-        match stored {
-            Some(times) => Ok(times),
-            None => {
-                let mut tuned = model.clone();
-                self.tune(&mut tuned, Tuning { method, steps, network, ..Tuning::default() })?;
-                let option = steps.map_or(String::new(), |steps| format!(" --steps {steps}"));
-                self.progress.note(&format!(
-                    "tuned for this run only; `boltzjump tune MODEL --method {method}{option} --out FILE` keeps the result"
-                ));
-                self.times(&tuned, sampling)
-            }
-        }
+    /// For a model that has no stored times that fit.
+    pub(super) fn tuned_times(&self, model: &Model, sampling: Sampling, journal: &Journal) -> Result<Times> {
+        let (Sampling { method, steps, network, .. }, mut tuned) = (sampling, model.clone());
+        self.tune_by(&mut tuned, Tuning { method, steps, network, ..Tuning::default() }, journal)?;
+        let option = steps.map_or(String::new(), |steps| format!(" --steps {steps}"));
+        self.progress.note(&format!(
+            "tuned for this run only; `boltzjump tune MODEL --method {method}{option} --out FILE` keeps the result"
+        ));
+        Ok(Times::stored(&tuned, sampling)?.expect("tuning stores the times that it was asked for"))
     }
 }

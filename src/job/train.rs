@@ -1,23 +1,21 @@
-//! One stage of training, from a recipe to a model.
+//! Training one network from a recipe, and the frames that it is trained on.
 
 use super::frames::{Purpose, read_training_frames};
-use super::monitor::Monitor;
+use super::stage::{CHECKPOINT, Records, STATE};
 use super::{Job, Recipe, draw_frames};
 use crate::backend::Backend;
 use crate::error::require;
-use crate::model::{Model, Trained};
-use crate::nets::{Architecture, Kind};
+use crate::io::{Folder, Journal, Plan};
+use crate::model::Model;
 use crate::target::System;
-use crate::train::{Data, Report, Trainer};
+use crate::train::Data;
 use crate::{Error, Result, io};
-use half::f16;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
+pub(super) const JOURNAL: &str = "journal.bin";
 /// Frames kept from training, to measure the samples by. Of a user's file, it is at most a twentieth.
 const HELD_OUT: usize = 1000;
 const HELD_OUT_SHARE: usize = 20;
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Where training starts, besides its recipe.
 #[derive(Clone, Debug, Default)]
@@ -28,28 +26,44 @@ pub struct Sources {
     pub data: Option<PathBuf>,
 }
 
-/// Where a stage keeps what it has reached so far.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Records<'a> {
-    pub checkpoint: Option<&'a Path>,
-    pub log: Option<&'a Path>,
+/// The sources, read and checked.
+pub(super) struct Start {
+    system: System,
+    from: Option<Model>,
+    frames: Option<Vec<f64>>,
 }
 
-impl Records<'_> {
-    fn write(self, model: &Model, log: &str) -> Result<()> {
-        self.checkpoint.map_or(Ok(()), |path| io::replace(path, |file| model.write(file)))?;
-        self.log.map_or(Ok(()), |path| io::replace(path, |file| file.write_all(log.as_bytes())))
+impl Start {
+    pub fn new(system: System, Sources { from, data }: Sources) -> Result<Self> {
+        if let Some(other) = from.as_ref().map(|model| &model.system) {
+            require!(*other == system, "the model to start from is of {other}, but this run is of {system}");
+        }
+        let frames = data.map(|path| read_training_frames(&system, &path)).transpose()?;
+        Ok(Self { system, from, frames })
+    }
+
+    /// That of a command with these `settings` besides.
+    pub fn plan(&self, command: &str, mut settings: serde_json::Value) -> Result<Plan> {
+        settings["from_checksum"] = self.from.as_ref().map(Model::fingerprint).transpose()?.into();
+        settings["data_checksum"] =
+            self.frames.as_ref().map(|frames| io::fingerprint(bytemuck::cast_slice(frames))).into();
+        Ok(Plan::new(command, settings))
     }
 }
 
 /// The frames that a model is trained on, and some that it never sees.
 pub(super) struct Material<B: Backend> {
-    data: Data<B>,
-    held_out: Vec<f64>,
+    pub data: Data<B>,
+    pub held_out: Vec<f64>,
+}
+
+/// Whether a file is of no use once the model is saved.
+pub(super) fn is_spent(name: &str) -> bool {
+    [JOURNAL, STATE, CHECKPOINT].contains(&name)
 }
 
 impl<B: Backend> Job<'_, B> {
-    /// Trains one network into the new folder `out`, which gets `model.safetensors` and `loss.csv`.
+    /// Trains one network into the folder `out`, or goes on there. It gets `model.safetensors` and `loss.csv`.
     pub fn train(&self, recipe: &Recipe, sources: Sources, out: &Path) -> Result<Model> {
         recipe.validate()?;
         recipe.loss.check_start(sources.from.as_ref())?;
@@ -62,119 +76,48 @@ impl<B: Backend> Job<'_, B> {
                 ));
             }
         };
-        super::check_folder(out)?;
-        let (mut model, data) = self.prepare(system, sources, recipe)?;
-        let (checkpoint, log) = (out.join("checkpoint.safetensors"), out.join("loss.csv"));
-        self.train_stage(
-            &mut model,
-            &data,
-            recipe,
-            Records { checkpoint: Some(&checkpoint), log: Some(&log) },
-        )?;
-        super::save_in_place_of(&model, &out.join("model.safetensors"), &checkpoint)?;
-        Ok(model)
+        let (start, path) = (Start::new(system, sources)?, out.join("model.safetensors"));
+        let mut folder =
+            Folder::claim(self.team, out, start.plan("train", serde_json::json!(recipe))?, recipe.steps)?;
+        let model =
+            match self.team.lead(|| path.exists().then(|| Model::load(&path)?.to_bytes()).transpose())? {
+                Some(bytes) => Model::from_bytes(&bytes)?,
+                None => {
+                    let journal = folder.journal(JOURNAL, self.progress)?;
+                    let (mut model, data) = self.prepare((&mut folder, &journal), start, recipe)?;
+                    self.train_stage(&mut model, &data, recipe, Some(Records { folder: out, log: true }))?;
+                    self.team.lead(|| model.save(&path))?;
+                    model
+                }
+            };
+        folder.finish()?;
+        folder.remove(is_spent).map(|()| model)
     }
 
     /// The model to add networks to, and the training frames.
     pub(super) fn prepare(
         &self,
-        system: System,
-        sources: Sources,
+        (folder, journal): (&mut Folder, &Journal),
+        Start { system, from, frames }: Start,
         recipe: &Recipe,
     ) -> Result<(Model, Material<B>)> {
-        if let Some(other) = sources.from.as_ref().map(|model| &model.system) {
-            require!(*other == system, "the model to start from is of {other}, but this run is of {system}");
-        }
-        let n = system.space().coordinates();
-        let (frames, held_out) = match &sources.data {
-            Some(path) => hold_out(&read_training_frames(&system, path)?, n),
+        let (n, worker) = (system.space().coordinates(), self.worker(None)?);
+        folder.update(|ledger| ledger.add_worker(worker))?;
+        let (frames, held_out) = match frames {
+            Some(frames) => hold_out(&frames, n),
             None => {
-                let count = recipe.frames.saturating_add(HELD_OUT);
-                let mut frames =
-                    draw_frames(&system, count, Purpose::Training.seed(recipe.seed), self.progress)?.frames;
+                let (count, seed) =
+                    (recipe.frames.saturating_add(HELD_OUT), Purpose::Training.seed(recipe.seed));
+                let mut frames = self.team.lead(|| Ok(draw_frames(&system, count, seed, journal)?.frames))?;
+                // Other hardware would draw other frames than those that training has seen.
+                journal.sync()?;
                 let held_out = frames.split_off(recipe.frames * n);
                 (frames, held_out)
             }
         };
-        let model = sources.from.map_or_else(|| Model::untrained(system, &frames), Ok)?;
+        let model = from.map_or_else(|| Model::untrained(system, &frames), Ok)?;
         let data = Data::new(self.backend, &model, &frames, recipe.forces)?;
         Ok((model, Material { data, held_out }))
-    }
-
-    pub(super) fn train_stage(
-        &self,
-        model: &mut Model,
-        Material { data, held_out }: &Material<B>,
-        recipe: &Recipe,
-        records: Records,
-    ) -> Result<()> {
-        let (role, started) = (recipe.loss.role(), Instant::now());
-        let mut earlier =
-            recipe.loss.ancestors(model).into_iter().filter_map(|role| model.networks.get(&role));
-        let earlier = earlier.find(|trained| trained.architecture.kind != Kind::Exact);
-        let usual = Architecture::of(if model.space().is_point() { Kind::Mlp } else { Kind::Egnn });
-        let inherited = earlier.map_or(usual, |trained| trained.architecture);
-        let architecture = recipe.network.map_or(inherited, |settings| settings.architecture(inherited));
-        if earlier.is_some() && architecture != inherited {
-            self.progress
-                .note("this network has another shape than the model's, so it starts from new weights");
-        }
-        let design = model.design_of(architecture)?;
-        self.check_device(&design)?;
-        let start = match earlier.filter(|trained| trained.architecture == architecture) {
-            Some(trained) => trained.widened(),
-            None => design.initial_parameters(recipe.seed),
-        };
-        let (objective, route) =
-            (recipe.loss.objective(self.backend, model)?, recipe.loss.route(model.scaling));
-        let with_network = |step: u64, parameters: &[f16]| {
-            let (mut model, settings) =
-                (model.clone(), serde_json::json!({ "recipe": recipe, "steps_done": step }));
-            model.set_network(
-                role,
-                Trained { architecture, route: route.clone(), parameters: parameters.to_vec() },
-            );
-            model.history.push(self.stage(Some(role), settings, started));
-            model
-        };
-
-        self.progress.begin(&format!("training the {role} network"), recipe.steps);
-        let mut log =
-            String::from("step,seconds,loss,gradient_norm,learning_rate,wasserstein,energy_wasserstein\n");
-        let mut monitor = records.log.map(|_| Monitor::new(held_out, recipe));
-        let (mut done, mut latest, mut saved) = (0, Vec::new(), started);
-        let Recipe { optimiser, steps, batch, seed, .. } = *recipe;
-        let trainer =
-            Trainer { backend: self.backend, data, objective: &*objective, optimiser, steps, batch, seed };
-        let outcome = trainer.run(design, &start, |report| {
-            let Report { step, loss, gradient_norm, learning_rate, parameters } = report;
-            self.progress.advance(step - done);
-            (done, latest) = (step, parameters);
-            let seconds = started.elapsed().as_secs_f64();
-            log += &format!("{step},{seconds:.2},{loss:.6e},{gradient_norm:.4e},{learning_rate:.4e}");
-            let distances = match monitor.as_mut().filter(|monitor| monitor.is_due(step)) {
-                Some(monitor) => monitor.measure(self.backend, &with_network(done, &latest), step)?,
-                None => [None; 2],
-            };
-            log.extend(distances.map(|distance| distance.map_or(",".into(), |x| format!(",{x:.4e}"))));
-            log.push('\n');
-            if saved.elapsed() > CHECKPOINT_INTERVAL {
-                records.write(&with_network(done, &latest), &log)?;
-                saved = Instant::now();
-            }
-            Ok(())
-        });
-        if done > 0 {
-            *model = with_network(done, &latest);
-            records.write(model, &log)?;
-        }
-        match (outcome, records.checkpoint) {
-            (Err(Error::Diverged(cause)), Some(path)) if path.exists() => Err(Error::Diverged(format!(
-                "{cause}. The last good model is {}, which --from takes",
-                path.display()
-            ))),
-            (outcome, _) => outcome,
-        }
     }
 }
 

@@ -3,11 +3,12 @@
 use super::frames::Purpose;
 use super::setting::DDPM_STEPS;
 use super::{Job, MIN_FRAMES, draw_frames};
-use crate::Result;
 use crate::backend::Backend;
 use crate::error::require;
-use crate::model::{DdpmVariances, MAX_STEPS, Model, Role};
+use crate::io::Journal;
+use crate::model::{DdpmVariances, MAX_STEPS, Model, Role, Stage};
 use crate::sample::{BridgeSettings, BridgeTuning, Method, RouteSearch, certify, tune_ddpm};
+use crate::{Progress, Result};
 use serde::Serialize;
 use std::time::Instant;
 
@@ -49,6 +50,10 @@ fn store<T>(list: &mut Vec<T>, new: T, steps: fn(&T) -> usize, default: bool) {
 impl<B: Backend> Job<'_, B> {
     /// Adds tuned times to `model`.
     pub fn tune(&self, model: &mut Model, tuning: Tuning) -> Result<()> {
+        self.tune_by(model, tuning, &Journal::unkept(self.progress))
+    }
+
+    pub(super) fn tune_by(&self, model: &mut Model, tuning: Tuning, journal: &Journal) -> Result<()> {
         let (Tuning { method, steps, network, bridge, frames: count, seed }, started) =
             (tuning, Instant::now());
         model.system.target()?;
@@ -63,22 +68,22 @@ impl<B: Backend> Job<'_, B> {
         self.check_device_for(model)?;
         let [choosing, measuring] =
             [Purpose::Choosing, Purpose::Certifying].map(|purpose| purpose.seed(seed));
-        let (backend, progress, default) = (self.backend, self.progress, steps.is_none());
-        let frames = &draw_frames(&model.system, count, choosing, progress)?.frames;
+        let (backend, default) = (self.backend, steps.is_none());
+        let frames = &draw_frames(&model.system, count, choosing, journal)?.frames;
 
         match method {
             Method::Jacobian => {
                 let route =
-                    RouteSearch { backend, model, steps, network, frames, seed: choosing, progress }.run()?;
-                let held_out = draw_frames(&model.system, count, measuring, progress)?;
-                progress.begin(&format!("certifying {route}"), 2 * count as u64);
+                    RouteSearch { backend, model, steps, network, frames, seed: choosing, journal }.run()?;
+                let held_out = draw_frames(&model.system, count, measuring, journal)?;
+                journal.begin(&format!("certifying {route}"), 3 * count as u64);
                 let certificate = certify(
                     backend,
                     model,
                     &route,
                     (&held_out.frames, held_out.effective),
                     measuring,
-                    progress,
+                    journal,
                 )?;
                 store(&mut model.jacobian, certificate, |certificate| certificate.route.steps(), default);
             }
@@ -90,19 +95,25 @@ impl<B: Backend> Job<'_, B> {
                     settings: bridge,
                     frames,
                     seed: choosing,
-                    progress,
+                    journal,
                 };
                 let times = tuning.run(steps.unwrap_or(BRIDGE_STEPS))?;
                 store(&mut model.bridge, times, |times| times.steps.len(), default);
             }
             Method::Ddpm => {
-                progress.begin("tuning the variances", count as u64);
+                journal.begin("tuning the variances", count as u64);
                 let untuned = DdpmVariances::untuned(usual, steps.unwrap_or(DDPM_STEPS))?;
-                let variances = tune_ddpm(backend, model, &untuned, (frames, choosing), progress)?;
+                let variances = tune_ddpm(backend, model, &untuned, (frames, choosing), journal)?;
                 store(&mut model.ddpm, variances, |variances| variances.factors.len(), default);
             }
         }
-        model.history.push(self.stage(None, serde_json::json!({ "tuning": tuning }), started));
+        model.history.push(Stage {
+            network: None,
+            settings: serde_json::json!({ "tuning": tuning }),
+            device: backend.description(),
+            threads: rayon::current_num_threads(),
+            seconds: started.elapsed().as_secs_f64(),
+        });
         Ok(())
     }
 }

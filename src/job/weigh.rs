@@ -39,7 +39,7 @@ pub fn weigh(system: &System, path: &Path, log_q_path: &Path, out: Option<&Path>
         );
         return Err(Error::file(log_q_path, problem));
     }
-    out.map(super::check_folder).transpose()?;
+    out.map(io::check_empty).transpose()?;
     // An energy is NaN only where particles coincide.
     let log_weights = observed
         .iter()

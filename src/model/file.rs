@@ -35,6 +35,16 @@ impl Model {
         io::create_new(path, |writer| self.write(writer))
     }
 
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.write(&mut bytes).map(|()| bytes).map_err(|problem| Error::Invalid(problem.to_string()))
+    }
+
+    /// A checksum of all but the history, which tells a run whether it has the model that it started with.
+    pub fn fingerprint(&self) -> Result<String> {
+        Ok(io::fingerprint(&Self { history: Vec::new(), ..self.clone() }.to_bytes()?))
+    }
+
     pub fn write(&self, writer: &mut dyn Write) -> std::io::Result<()> {
         use std::io::Error;
         let header = serde_json::to_string(&Header { format_version: FORMAT_VERSION, model: self })?;

@@ -5,6 +5,7 @@ use super::markov::{Markov, variance_between};
 use super::{Sampler, Samples, log_densities, log_mean_exp};
 use crate::autograd::{Optimiser, OptimiserSettings};
 use crate::backend::{Backend, Noise, Precision, Tensor, cpu::Cpu, spread, tiles};
+use crate::io::Journal;
 use crate::model::{BridgeStep, BridgeTimes, MAX_NOISE, Model, Role};
 use crate::nets::Network;
 use crate::{Error, Progress, Result};
@@ -66,7 +67,7 @@ pub struct BridgeTuning<'a, B: Backend> {
     /// Centred frames of the target.
     pub frames: &'a [f64],
     pub seed: u64,
-    pub progress: &'a dyn Progress,
+    pub journal: &'a Journal<'a>,
 }
 
 /// Frames of the target in scaled units, and `log π̄` at them.
@@ -236,7 +237,7 @@ impl<B: Backend> BridgeTuning<'_, B> {
             Criterion::EssTarget => (32 * BATCH, 0.08),
             Criterion::EssProposal => (4 * BATCH, 0.08),
         };
-        self.progress.begin("tuning the bridge", rounds);
+        self.journal.begin("tuning the bridge", rounds);
         let host = Cpu::default();
         let settings =
             OptimiserSettings { learning_rate, weight_decay: 0.0, clip: 10.0, ..Default::default() };
@@ -244,16 +245,18 @@ impl<B: Backend> BridgeTuning<'_, B> {
         let mut optimiser = Optimiser::new(&host, &start, settings, rounds);
         for first in (0..rounds as usize).map(|round| round * count) {
             let rows = (first..first + count).map(|row| row % starts.log_densities.len());
-            let (mut paths, mut criterion) =
-                (Paths { starts: starts.select(rows), first: first as u64, picked: None }, criterion);
-            if criterion == Criterion::EssTarget {
-                let sampler =
-                    assemble(self.backend, network.clone(), self.model.scaling, &self.times(logits));
-                (paths, criterion) = (self.pick(&sampler, &paths)?, Criterion::ForwardKl);
-            }
-            let candidates =
-                (0..logits.len()).map(|index| moved(logits, index, DIFFERENCE)).chain([logits.clone()]);
-            let values = self.measure(network, criterion, &paths, candidates.collect())?;
+            let values = self.journal.step("differences", || {
+                let (mut paths, mut criterion) =
+                    (Paths { starts: starts.select(rows), first: first as u64, picked: None }, criterion);
+                if criterion == Criterion::EssTarget {
+                    let sampler =
+                        assemble(self.backend, network.clone(), self.model.scaling, &self.times(logits));
+                    (paths, criterion) = (self.pick(&sampler, &paths)?, Criterion::ForwardKl);
+                }
+                let candidates =
+                    (0..logits.len()).map(|index| moved(logits, index, DIFFERENCE)).chain([logits.clone()]);
+                self.measure(network, criterion, &paths, candidates.collect())
+            })?;
             let slope = |value: &f64| ((value - values[logits.len()]) / DIFFERENCE) as f32;
             let gradient: Vec<f32> = values[..logits.len()].iter().map(slope).collect();
             if !gradient.iter().all(|x| x.is_finite()) {
@@ -261,7 +264,7 @@ impl<B: Backend> BridgeTuning<'_, B> {
             }
             optimiser.step(&host, &host.upload(1, gradient.len(), &gradient), &mut host.sums(1));
             *logits = host.download(&optimiser.state.parameters)?.into_iter().map(f64::from).collect();
-            self.progress.advance(1);
+            self.journal.advance(1);
         }
         Ok(())
     }
@@ -273,19 +276,21 @@ impl<B: Backend> BridgeTuning<'_, B> {
         all: &Paths<B>,
         logits: &mut Vec<f64>,
     ) -> Result<()> {
-        self.progress.begin("tuning the bridge", (SPACINGS.len() * logits.len()) as u64);
-        let mut best = self.measure(network, criterion, all, vec![logits.clone()])?[0];
+        self.journal.begin("tuning the bridge", (SPACINGS.len() * logits.len()) as u64);
+        let measure =
+            |candidates| self.journal.step("grid", || self.measure(network, criterion, all, candidates));
+        let mut best = measure(vec![logits.clone()])?[0];
         for spacing in SPACINGS {
             for index in 0..logits.len() {
                 let offsets = (-GRID_SIDE..=GRID_SIDE).filter(|&k| k != 0).map(|k| f64::from(k) * spacing);
                 let candidates: Vec<_> = offsets.map(|by| moved(logits, index, by)).collect();
-                let values = self.measure(network, criterion, all, candidates.clone())?;
+                let values = measure(candidates.clone())?;
                 for (value, candidate) in values.into_iter().zip(candidates) {
                     if value < best {
                         (best, *logits) = (value, candidate);
                     }
                 }
-                self.progress.advance(1);
+                self.journal.advance(1);
             }
         }
         if best.is_finite() { Ok(()) } else { Err(self.diverged()) }

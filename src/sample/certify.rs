@@ -1,42 +1,33 @@
 //! Measures the `jacobian` sampler's bias: the probability that it cannot reach, and that which it
 //! may count twice.
 
-use super::{Jacobian, Sampler, Samples, Test, log_likelihoods, out_of_reach};
+use super::{Jacobian, Test, log_likelihoods, log_weights, out_of_reach};
+use crate::Result;
 use crate::backend::Backend;
+use crate::io::Journal;
 use crate::model::{Certificate, Model, Route};
 use crate::stats::{WeightedStats, clopper_pearson_upper};
-use crate::{Progress, Result};
-
-/// Samples between two reports of progress, unless a tile is larger.
-const CHUNK: usize = 512;
 
 /// Inverts the frames `held_out`, which are worth so many independent ones and which neither training nor the
 /// choice of `route` may have seen. Audits the shortcut on as many samples drawn with `seed`. Progress comes in
-/// two units a frame.
+/// three units a frame.
 pub fn certify<B: Backend>(
     backend: &B,
     model: &Model,
     route: &Route,
     (held_out, effective): (&[f64], f64),
     seed: u64,
-    progress: &dyn Progress,
+    journal: &Journal,
 ) -> Result<Certificate> {
     let count = (held_out.len() / model.space().coordinates()) as u64;
-    let failures = out_of_reach(&log_likelihoods(backend, model, route, held_out, u64::MAX, progress)?);
+    let failures = out_of_reach(&log_likelihoods(backend, model, route, held_out, u64::MAX, journal)?);
     let frames = count.min(effective as u64).max(failures).max(1);
 
-    let (quick, strict) = (
-        Jacobian::new(backend, model, route, Test::Shortcut)?,
-        Jacobian::new(backend, model, route, Test::Full)?,
-    );
-    let (mut stats, chunk) = (WeightedStats::new(1, count), CHUNK.max(quick.tile()));
-    for indices in (0..count).step_by(chunk).map(|first| first..count.min(first + chunk as u64)) {
-        let [quick, strict] =
-            [&quick, &strict].map(|sampler| Samples::draw(sampler, model, seed, indices.clone()));
-        for (log_weight, strict) in quick?.log_weights.into_iter().zip(strict?.log_weights) {
-            stats.push(log_weight, &[f64::from(!strict.is_finite())]);
-        }
-        progress.advance(indices.end - indices.start);
+    let weigh =
+        |test| log_weights(&Jacobian::new(backend, model, route, test)?, model, (seed, 0..count), journal);
+    let mut stats = WeightedStats::new(1, count);
+    for (quick, strict) in weigh(Test::Shortcut)?.0.into_iter().zip(weigh(Test::Full)?.0) {
+        stats.push(quick, &[f64::from(!strict.is_finite())]);
     }
     // Without any weight, the mean is NaN and nothing leaks.
     let leak = stats.mean(0).value.max(0.0);

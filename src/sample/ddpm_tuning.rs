@@ -8,9 +8,11 @@
 
 use super::{Sampler, ddpm, log_densities, log_mean_exp};
 use crate::backend::{Backend, Noise, Precision, Quadratic, spread, tiles};
+use crate::io::Journal;
 use crate::model::{DdpmVariances, Model};
 use crate::{Error, Progress, Result};
 use nalgebra::{DMatrix, DVector};
+use std::ops::Range;
 
 /// Beyond this many steps, neighbours share a factor, since each factor brings its own noise.
 const MOST_FACTORS: usize = 50;
@@ -22,13 +24,13 @@ pub fn tune_ddpm<B: Backend>(
     model: &Model,
     untuned: &DdpmVariances,
     (frames, seed): (&[f64], u64),
-    progress: &dyn Progress,
+    journal: &Journal,
 ) -> Result<DdpmVariances> {
     let (sampler, steps) = (ddpm(backend, model, untuned, Precision::Full)?, untuned.factors.len());
     let (groups, n) = (steps.min(MOST_FACTORS), model.space().coordinates());
     let group = |step: usize| step * groups / steps;
     let (scaled, count) = (model.scaled(frames), frames.len() / n);
-    let parts = spread::<B, _, _>(tiles::<B>(0..count as u64, sampler.tile()), |tile| {
+    let climb = |tile: Range<u64>| {
         let rows = (tile.end - tile.start) as usize;
         let mut residuals: Vec<_> = (0..groups).map(|_| backend.sums(rows)).collect();
         let normal = |step, _| {
@@ -39,13 +41,18 @@ pub fn tune_ddpm<B: Backend>(
                 let form = Quadratic { constant: 0.0, factor: sampler.links[step].down.variance.recip() };
                 backend.add_quadratic(&mut residuals[group(step)], x, Some(mean), form);
             })?;
-        progress.advance(rows as u64);
         Ok((
             log_weights,
             residuals.iter().map(|sums| backend.download_sums(sums)).collect::<Result<Vec<_>>>()?,
         ))
-    });
-    let (log_weights, residuals): (Vec<_>, Vec<_>) = parts.into_iter().collect::<Result<_>>()?;
+    };
+    let climb = |part| spread::<B, _, _>(tiles::<B>(part, sampler.tile()), climb).into_iter().collect();
+    let (mut parts, mut paths) = (super::parts::<B>(0..count as u64, sampler.tile()), Vec::new());
+    while let Some(part) = journal.part::<Vec<_>>("paths", &mut parts, climb)? {
+        journal.advance(part.iter().map(|(log_weights, _)| log_weights.len() as u64).sum());
+        paths.extend(part);
+    }
+    let (log_weights, residuals): (Vec<_>, Vec<_>) = paths.into_iter().unzip();
     let log_weights = DVector::from(log_weights.concat()) + DVector::from(log_densities(model, frames)?);
     let columns =
         (0..groups).flat_map(|group| residuals.iter().flat_map(move |part| part[group].iter().copied()));

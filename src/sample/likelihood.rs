@@ -7,11 +7,10 @@
 use super::chain::{Chain, Point};
 use super::inverse::{Inverse, Search};
 use crate::backend::{Backend, Quadratic, spread};
+use crate::io::Journal;
 use crate::model::{Model, Route};
 use crate::{Progress, Result};
-
-/// Frames between two reports of progress, unless a tile is larger.
-const CHUNK: usize = 512;
+use std::ops::Range;
 
 /// `log q` at centred `frames`, in the system's unit. It is −∞ where no accepted sample lands. The result ends
 /// early once there are more than `enough` of those.
@@ -21,22 +20,22 @@ pub fn log_likelihoods<B: Backend>(
     route: &Route,
     frames: &[f64],
     enough: u64,
-    progress: &dyn Progress,
+    journal: &Journal,
 ) -> Result<Vec<f64>> {
     let chain = Chain::new(backend, model, route)?;
     let (n, mut found, mut failures) = (chain.space.coordinates(), Vec::new(), 0);
-    for chunk in frames.chunks(n * CHUNK.max(chain.tile())) {
-        for part in spread::<B, _, _>(chunk.chunks(n * chain.tile()).collect(), |tile| {
-            invert(&chain, &model.scaled(tile))
-        }) {
-            let part = part?;
-            failures += out_of_reach(&part);
-            found.extend(part.into_iter().map(|log_q| log_q - model.log_volume()));
-        }
-        progress.advance((chunk.len() / n) as u64);
-        if failures > enough {
-            break;
-        }
+    let mut parts = super::parts::<B>(0..(frames.len() / n) as u64, chain.tile());
+    let invert = |rows: Range<u64>| {
+        let tiles = frames[rows.start as usize * n..rows.end as usize * n].chunks(n * chain.tile()).collect();
+        let inverted = spread::<B, _, _>(tiles, |tile| invert(&chain, &model.scaled(tile)));
+        Ok(inverted.into_iter().collect::<Result<Vec<_>>>()?.concat())
+    };
+    while failures <= enough
+        && let Some(part) = journal.part("likelihoods", &mut parts, invert)?
+    {
+        failures += out_of_reach(&part);
+        journal.advance(part.len() as u64);
+        found.extend(part.into_iter().map(|log_q| log_q - model.log_volume()));
     }
     Ok(found)
 }

@@ -28,11 +28,12 @@ pub use observables::{OBSERVABLES, Observed, observe};
 pub use rounding::Rounding;
 pub use route_search::RouteSearch;
 
-use crate::Result;
-use crate::backend::{Backend, spread, tiles};
+use crate::backend::{Backend, spread, tiles, workers};
+use crate::io::{Journal, Parts};
 use crate::model::{Ability, Model};
 use crate::stats::WeightedStats;
 use crate::target::energies;
+use crate::{Progress, Result};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -103,16 +104,7 @@ impl Samples {
         seed: u64,
         indices: Range<u64>,
     ) -> Result<Self> {
-        let (thermal_energy, log_volume) = (model.system.target()?.thermal_energy(), model.log_volume());
-        let mut samples = Self::draw_unweighted(sampler, model, seed, indices)?;
-        for (log_weight, [energy, ..]) in samples.log_weights.iter_mut().zip(&samples.observed) {
-            *log_weight += log_volume - energy / thermal_energy;
-            // A frame that is not finite lies outside the target.
-            if log_weight.is_nan() {
-                *log_weight = f64::NEG_INFINITY;
-            }
-        }
-        Ok(samples)
+        Self::draw_unweighted(sampler, model, seed, indices)?.weighed(model)
     }
 
     /// The same, with the target left out of the log-weights.
@@ -122,39 +114,84 @@ impl Samples {
         seed: u64,
         indices: Range<u64>,
     ) -> Result<Self> {
-        let draw = |tile| -> Result<Self> {
-            let Proposed { frames, log_factors, evaluations } = sampler.propose(seed, tile)?;
-            let positions = model.unscaled(&frames);
-            let observed = observe(&model.system, &positions.iter().map(|&x| x.into()).collect::<Vec<_>>());
-            Ok(Self { positions, log_weights: log_factors, observed, evaluations })
-        };
-        let mut samples = Self::default();
-        for part in spread::<B, _, _>(tiles::<B>(indices, sampler.tile()), draw) {
-            let part = part?;
-            samples.positions.extend(part.positions);
-            samples.log_weights.extend(part.log_weights);
-            samples.observed.extend(part.observed);
-            samples.evaluations += part.evaluations;
+        let draw = |tile| Self::draw_tile(sampler, model, seed, tile);
+        spread::<B, _, _>(tiles::<B>(indices, sampler.tile()), draw).into_iter().collect()
+    }
+
+    /// The same, for at most one tile and on this thread.
+    pub fn draw_tile<B: Backend>(
+        sampler: &dyn Sampler<B>,
+        model: &Model,
+        seed: u64,
+        indices: Range<u64>,
+    ) -> Result<Self> {
+        let Proposed { frames, log_factors, evaluations } = sampler.propose(seed, indices)?;
+        let positions = model.unscaled(&frames);
+        let observed = observe(&model.system, &positions.iter().map(|&x| x.into()).collect::<Vec<_>>());
+        Ok(Self { positions, log_weights: log_factors, observed, evaluations })
+    }
+
+    /// Puts the target into the log-weights.
+    pub fn weighed(mut self, model: &Model) -> Result<Self> {
+        let (thermal_energy, log_volume) = (model.system.target()?.thermal_energy(), model.log_volume());
+        for (log_weight, [energy, ..]) in self.log_weights.iter_mut().zip(&self.observed) {
+            *log_weight += log_volume - energy / thermal_energy;
+            // A frame that is not finite lies outside the target.
+            if log_weight.is_nan() {
+                *log_weight = f64::NEG_INFINITY;
+            }
         }
-        Ok(samples)
+        Ok(self)
     }
 
     pub fn energies(&self) -> Vec<f64> {
         self.observed.iter().map(|[energy, ..]| *energy).collect()
     }
 
-    pub fn add_to(&self, stats: &mut WeightedStats) {
+    pub fn stats(&self) -> WeightedStats {
+        let mut stats = WeightedStats::new(OBSERVABLES.len(), self.log_weights.len() as u64);
         self.log_weights
             .iter()
             .zip(&self.observed)
             .for_each(|(&log_weight, observed)| stats.push(log_weight, observed));
-    }
-
-    pub fn stats(&self) -> WeightedStats {
-        let mut stats = WeightedStats::new(OBSERVABLES.len(), self.log_weights.len() as u64);
-        self.add_to(&mut stats);
         stats
     }
+}
+
+impl FromIterator<Self> for Samples {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        let append = |mut all: Self, part: Self| {
+            all.positions.extend(part.positions);
+            all.log_weights.extend(part.log_weights);
+            all.observed.extend(part.observed);
+            all.evaluations += part.evaluations;
+            all
+        };
+        parts.into_iter().reduce(append).unwrap_or_default()
+    }
+}
+
+/// Work on `samples`, in parts that give every thread a tile or more.
+fn parts<B: Backend>(samples: Range<u64>, tile: usize) -> Parts {
+    Parts::new(samples, tile * workers::<B>())
+}
+
+/// The log-weights of the samples with these indices, in which progress comes, and their network evaluations.
+fn log_weights<B: Backend>(
+    sampler: &dyn Sampler<B>,
+    model: &Model,
+    (seed, indices): (u64, Range<u64>),
+    journal: &Journal,
+) -> Result<(Vec<f64>, u64)> {
+    let (mut parts, mut all) = (parts::<B>(indices, sampler.tile()), (Vec::new(), 0));
+    let draw =
+        |part| Samples::draw(sampler, model, seed, part).map(|drawn| (drawn.log_weights, drawn.evaluations));
+    while let Some((log_weights, evaluations)) = journal.part("weights", &mut parts, draw)? {
+        journal.advance(log_weights.len() as u64);
+        all.0.extend(log_weights);
+        all.1 += evaluations;
+    }
+    Ok(all)
 }
 
 /// `log π̄` at centred frames.

@@ -1,10 +1,11 @@
 //! Chooses the `jacobian` sampler's network, step count and times: the most effective samples for
 //! each floating-point operation, among the routes that reach nearly all of the target.
 
-use super::{Jacobian, Samples, Test, log_likelihoods, out_of_reach};
+use super::{Jacobian, Test, log_likelihoods, log_weights, out_of_reach};
 use crate::backend::{Backend, Mode};
+use crate::io::Journal;
 use crate::model::{Ability, BIAS_LIMIT, Model, Role, Route};
-use crate::stats::clopper_pearson_upper;
+use crate::stats::{WeightedStats, clopper_pearson_upper};
 use crate::{Error, Progress, Result};
 
 const STEP_COUNTS: [usize; 9] = [2, 3, 4, 6, 8, 12, 16, 24, 32];
@@ -25,7 +26,7 @@ pub struct RouteSearch<'a, B: Backend> {
     /// Centred frames of the target, to screen routes with.
     pub frames: &'a [f64],
     pub seed: u64,
-    pub progress: &'a dyn Progress,
+    pub journal: &'a Journal<'a>,
 }
 
 struct Candidate {
@@ -53,14 +54,14 @@ impl<B: Backend> RouteSearch<'_, B> {
         {
             let mut candidate = candidates.remove(best);
             if candidate.piloted {
-                self.progress.begin(&format!("screening {}", candidate.route), count);
+                self.journal.begin(&format!("screening {}", candidate.route), count);
                 let found = log_likelihoods(
                     self.backend,
                     self.model,
                     &candidate.route,
                     self.frames,
                     allowed,
-                    self.progress,
+                    self.journal,
                 )?;
                 if out_of_reach(&found) <= allowed {
                     return Ok(candidate.route);
@@ -115,18 +116,18 @@ impl<B: Backend> RouteSearch<'_, B> {
 
     /// The ESS of up to `count` samples, and the evaluations that each spends on inverses.
     fn pilot(&self, route: &Route, count: u64) -> Result<(f64, f64)> {
-        self.progress.begin(&format!("trying {route}"), count);
+        self.journal.begin(&format!("trying {route}"), count);
         let sampler = Jacobian::new(self.backend, self.model, route, Test::Shortcut)?;
-        // A short first part is enough to dismiss most routes.
-        let mut samples = Samples::draw(&sampler, self.model, self.seed, 0..count / 8)?;
-        let mut stats = samples.stats();
-        self.progress.advance(count / 8);
-        if stats.ess_fraction() >= 2.0 * CREDIBLE_ESS {
-            samples = Samples::draw(&sampler, self.model, self.seed, count / 8..count)?;
-            stats = samples.stats();
-            self.progress.advance(count - count / 8);
-        }
         let planned = 2 * route.steps() * route.evaluations_per_step();
-        Ok((stats.ess_fraction(), samples.evaluations as f64 / stats.count() as f64 - planned as f64))
+        let measure = |indices| -> Result<(f64, f64)> {
+            let (log_weights, evaluations) =
+                log_weights(&sampler, self.model, (self.seed, indices), self.journal)?;
+            let mut stats = WeightedStats::new(0, count);
+            log_weights.into_iter().for_each(|log_weight| stats.push(log_weight, &[]));
+            Ok((stats.ess_fraction(), evaluations as f64 / stats.count() as f64 - planned as f64))
+        };
+        // A short first part is enough to dismiss most routes.
+        let first = measure(0..count / 8)?;
+        if first.0 >= 2.0 * CREDIBLE_ESS { measure(count / 8..count) } else { Ok(first) }
     }
 }

@@ -1,13 +1,18 @@
 //! Estimates with errors, from weighted samples and from Markov chains.
 
 mod binomial;
+mod forest;
 mod mixing;
+mod moments;
 mod tail;
 mod wasserstein;
 mod weighted;
 
 pub use binomial::clopper_pearson_upper;
+pub use forest::{Forest, Node, Overlap, Summand};
 pub use mixing::Mixing;
+pub use moments::Moments;
+pub use tail::Tail;
 pub use wasserstein::{MAX_MATCHED, squared_wasserstein};
 pub use weighted::WeightedStats;
 

@@ -1,5 +1,7 @@
 //! The shape of the upper tail of the weights, as Pareto-smoothed importance sampling estimates it.
 
+use serde::{Deserialize, Serialize};
+
 /// The fewest weights above the cutoff that are worth a fit.
 const FEWEST: usize = 5;
 /// The estimate is pulled towards this shape, as if by this many further weights.
@@ -7,8 +9,8 @@ const PRIOR_SHAPE: f64 = 0.5;
 const PRIOR_COUNT: f64 = 10.0;
 
 /// The largest log weights seen. Which they are does not depend on the order of pushes and merges.
-#[derive(Clone, Debug)]
-pub(super) struct Tail {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tail {
     /// Holds the `capacity` largest and at most as many others, in no order.
     candidates: Vec<f64>,
     capacity: usize,
@@ -22,6 +24,7 @@ fn tail_length(count: u64) -> usize {
 }
 
 impl Tail {
+    /// For a run of `planned` samples.
     pub fn new(planned: u64) -> Self {
         // One more than the tail, for the cutoff.
         Self { candidates: Vec::new(), capacity: tail_length(planned) + 1, floor: f64::NEG_INFINITY }
@@ -46,7 +49,7 @@ impl Tail {
     }
 
     /// The Pareto shape `k`, given that `count` weights were pushed.
-    pub fn shape(&self, count: u64) -> Option<f64> {
+    pub(super) fn shape(&self, count: u64) -> Option<f64> {
         let mut largest = self.candidates.clone();
         largest.sort_unstable_by(|a, b| b.total_cmp(a));
         largest.truncate(self.capacity.min(tail_length(count) + 1));

@@ -1,149 +1,43 @@
-//! Streaming estimates from importance weights, which are never clipped, trimmed or smoothed.
+//! Streaming estimates from importance weights.
 
-use super::Estimate;
-use super::tail::Tail;
+use super::{Moments, Summand, Tail};
+use serde::{Deserialize, Serialize};
 
 /// Sums over weighted samples, in bounded memory. Parts of a run can be summed apart and merged.
-///
-/// A log weight of NaN or +∞ makes every estimate NaN, so that it cannot pass unseen. An error that the
-/// samples cannot show, as with fewer than two of positive weight, is NaN too.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WeightedStats {
-    count: u64,
-    zero_weights: u64,
-    /// The largest log weight. All weights below are relative to it, so none overflows.
-    scale: f64,
-    /// `Σw`.
-    weight: f64,
-    /// `Σw²`.
-    squared_weight: f64,
-    observables: Vec<Observable>,
-    tail: Tail,
-}
-
-/// Moments about running means, which do not cancel when a mean is far larger than the spread.
-#[derive(Clone, Copy, Debug, Default)]
-struct Observable {
-    /// Weighted by `w`.
-    mean: f64,
-    /// The mean weighted by `w²`.
-    centre: f64,
-    /// `Σw²·(x − centre)²`.
-    scatter: f64,
+    pub moments: Moments,
+    pub tail: Tail,
 }
 
 impl WeightedStats {
     /// `planned` is the number of samples in the whole run, after all merges. It sets how many of the
     /// largest weights are kept for [`Self::pareto_k`], which fits a shorter tail if more samples come.
     pub fn new(observables: usize, planned: u64) -> Self {
-        Self {
-            count: 0,
-            zero_weights: 0,
-            scale: f64::NEG_INFINITY,
-            weight: 0.0,
-            squared_weight: 0.0,
-            observables: vec![Observable::default(); observables],
-            tail: Tail::new(planned),
-        }
+        Self { moments: Moments::new(observables), tail: Tail::new(planned) }
     }
 
-    /// Adds a sample with one value for each observable. With a log weight of −∞ it counts among the
-    /// samples, and its values are ignored.
+    /// Adds a sample, as [`Moments::of`] takes it.
     pub fn push(&mut self, log_weight: f64, values: &[f64]) {
-        self.count += 1;
-        if log_weight == f64::NEG_INFINITY {
-            self.zero_weights += 1;
-            return;
-        }
+        self.moments.add(&Moments::of(log_weight, values));
         self.tail.push(log_weight);
-        let observables = values.iter().map(|&value| Observable { mean: value, centre: value, scatter: 0.0 });
-        self.absorb(log_weight, [1.0, 1.0], observables);
     }
 
     /// Adds the samples of `other`, which has the same observables.
     pub fn merge(&mut self, other: &Self) {
-        self.count += other.count;
-        self.zero_weights += other.zero_weights;
-        if other.count > other.zero_weights {
-            self.tail.merge(&other.tail);
-            self.absorb(other.scale, [other.weight, other.squared_weight], other.observables.iter().copied());
-        }
+        self.moments.add(&other.moments);
+        self.tail.merge(&other.tail);
     }
 
-    /// Adds a part whose `[Σw, Σw²]` and observables are relative to `scale`.
-    fn absorb(&mut self, scale: f64, sums: [f64; 2], observables: impl ExactSizeIterator<Item = Observable>) {
-        assert_eq!(observables.len(), self.observables.len(), "one value for each observable");
-        let largest = self.scale.max(scale);
-        let (ours, theirs) = ((self.scale - largest).exp(), (scale - largest).exp());
-        let weights = [self.weight * ours, sums[0] * theirs];
-        let squares = [self.squared_weight * ours * ours, sums[1] * theirs * theirs];
-        for (own, other) in self.observables.iter_mut().zip(observables) {
-            let gap = other.centre - own.centre;
-            let scatter = match squares {
-                [0.0, _] => other.scatter,
-                [_, 0.0] => own.scatter,
-                [a, b] => {
-                    own.scatter * ours * ours + other.scatter * theirs * theirs + a * b / (a + b) * gap * gap
-                }
-            };
-            let mean = weighted_mean([own.mean, other.mean], weights);
-            *own = Observable { mean, centre: weighted_mean([own.centre, other.centre], squares), scatter };
-        }
-        (self.scale, self.weight, self.squared_weight) =
-            (largest, weights[0] + weights[1], squares[0] + squares[1]);
-    }
-
-    /// All samples, those of weight zero included.
-    pub fn count(&self) -> u64 {
-        self.count
-    }
-
-    pub fn zero_weights(&self) -> u64 {
-        self.zero_weights
-    }
-
-    /// `(Σw)²/(N·Σw²)`, or zero without any weight.
-    pub fn ess_fraction(&self) -> f64 {
-        if self.weight == 0.0 {
-            return 0.0;
-        }
-        (self.weight * self.weight / (self.count as f64 * self.squared_weight)).clamp(0.0, 1.0)
-    }
-
-    /// The logarithm of the mean weight. Its error is the relative error of that mean.
-    pub fn log_z(&self) -> Estimate {
-        let count = self.count as f64;
-        let variance = (self.ess_fraction().recip() - 1.0) / (count - 1.0);
-        self.estimate(self.scale + (self.weight / count).ln(), variance)
-    }
-
-    /// `Σw·x/Σw` for an observable, with the delta method's error `√(Σw²·(x − mean)²)/Σw`.
-    pub fn mean(&self, observable: usize) -> Estimate {
-        let Observable { mean, centre, scatter } = self.observables[observable];
-        let variance = (scatter + self.squared_weight * (centre - mean).powi(2)) / self.weight.powi(2);
-        self.estimate(if self.weight > 0.0 { mean } else { f64::NAN }, variance)
-    }
-
-    fn estimate(&self, value: f64, variance: f64) -> Estimate {
-        Estimate {
-            value,
-            stderr: if self.count - self.zero_weights >= 2 { variance.sqrt() } else { f64::NAN },
-        }
-    }
-
-    /// The Pareto shape of the largest weights. Above 0.5 their variance is infinite, and above 0.7 the
-    /// estimates and their errors are unreliable. There is none if under five weights stand out from the
-    /// rest: with under 25 samples, with equal weights, or where a few are e⁷⁰⁰ times all others.
     pub fn pareto_k(&self) -> Option<f64> {
-        self.tail.shape(self.count - self.zero_weights).filter(|_| self.weight.is_finite())
+        self.moments.pareto_k(&self.tail)
     }
 }
 
-/// Starts from the heavier value, so that a huge one of negligible weight leaves no rounding error.
-fn weighted_mean(values: [f64; 2], weights: [f64; 2]) -> f64 {
-    let (heavy, light) = if weights[0] >= weights[1] { (0, 1) } else { (1, 0) };
-    if weights[light] == 0.0 {
-        return values[heavy];
+impl std::ops::Deref for WeightedStats {
+    type Target = Moments;
+
+    fn deref(&self) -> &Moments {
+        &self.moments
     }
-    values[heavy] + (values[light] - values[heavy]) * (weights[light] / (weights[0] + weights[1]))
 }

@@ -4,6 +4,7 @@
 
 use super::Target;
 use fearless_simd::{f64x8, prelude::*};
+use serde::{Deserialize, Serialize};
 use std::f64::consts::{FRAC_PI_2, PI};
 
 /// Frames in a group, on every instruction set.
@@ -13,7 +14,7 @@ pub const LANES: usize = 8;
 const TINY_SQUARE: f64 = 1e-100;
 
 /// One number for each frame of a group, filling one cache line.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[repr(align(64))]
 pub struct Lanes(pub [f64; LANES]);
 

@@ -21,7 +21,7 @@ pub use finish::Finish;
 pub use idempotent::Idempotent;
 pub use levels::{GridSettings, Levels};
 pub use paths::Paths;
-pub use run::{Report, Trainer};
+pub use run::{Report, Snapshot, Trainer, Training};
 pub use trajectory::Trajectory;
 
 use crate::backend::{Backend, Precision};

@@ -1,4 +1,4 @@
-// The functions of libcuda that cudarc calls, for one device with one context.
+// The functions of libcuda that cudarc calls, for devices with one context each.
 // Work is done before a call returns, so streams and events have nothing to order.
 #include <algorithm>
 #include <chrono>
@@ -18,8 +18,11 @@ struct Context {
     int references = 0;
 };
 
+struct Stream {
+    int device;
+};
+
 using Module = std::vector<Function>;
-using Stream = char;
 using Event = std::chrono::steady_clock::time_point;
 
 const size_t device_count = setting("BOLTZJUMP_EMULATOR_DEVICES", 1);
@@ -31,7 +34,7 @@ const size_t multiprocessor_threads = capability == 80 || capability == 90 ? 204
 // What the driver keeps for itself in each block.
 constexpr size_t reserved_shared_bytes = 1024;
 
-// If asked for, a line for each call that needs a context.
+// If asked for, a line for each call that needs a context. It names any device but the first.
 FILE* const trace = [] {
     const char* path = getenv("BOLTZJUMP_EMULATOR_TRACE");
     FILE* file = path ? fopen(path, "w") : nullptr;
@@ -41,7 +44,7 @@ FILE* const trace = [] {
 
 std::mutex mutex;
 bool initialised = false;
-Context primary;
+auto& primaries = *new std::vector<Context>(device_count);
 thread_local Context* current = nullptr;
 
 template <class T, class Value>
@@ -63,8 +66,27 @@ Status in_context(Work work, const char* caller = __builtin_FUNCTION()) {
     if (!current || current->references == 0) {
         return refuse(invalid_context, "%s needs a current context on the calling thread", caller);
     }
-    if (trace) fprintf(trace, "%s\n", caller);
+    active_device = current - primaries.data();
+    if (trace) fprintf(trace, active_device ? "%s on %d\n" : "%s\n", caller, active_device);
     return work();
+}
+
+// Streams and kernels work only in the context that made them.
+template <class Thing>
+void check_owner(const Thing* thing) {
+    if (thing && thing->device != active_device) {
+        fault("a stream or kernel of device %d is used on device %d", thing->device, active_device);
+    }
+}
+
+template <class Work>
+Status in_stream(const Stream* stream, Work work, const char* caller = __builtin_FUNCTION()) {
+    return in_context(
+        [&] {
+            check_owner(stream);
+            return work();
+        },
+        caller);
 }
 
 Status nothing() {
@@ -178,13 +200,13 @@ Status cuDeviceTotalMem_v2(size_t* bytes, int device) {
 
 Status cuDevicePrimaryCtxRetain(Context** context, int device) {
     return on_device(device, [&] {
-        ++primary.references;
-        return give(context, &primary);
+        ++primaries[device].references;
+        return give(context, &primaries[device]);
     });
 }
 
 Status cuDevicePrimaryCtxRelease_v2(int device) {
-    return on_device(device, [] { return --primary.references >= 0 ? success : invalid_context; });
+    return on_device(device, [&] { return --primaries[device].references >= 0 ? success : invalid_context; });
 }
 
 Status cuCtxGetCurrent(Context** context) {
@@ -206,7 +228,7 @@ Status cuCtxSynchronize() {
 // Streams and events.
 
 Status cuStreamCreate(Stream** stream, unsigned) {
-    return in_context([&] { return give(stream, new Stream); });
+    return in_context([&] { return give(stream, new Stream{active_device}); });
 }
 
 Status cuStreamDestroy_v2(Stream* stream) {
@@ -214,8 +236,8 @@ Status cuStreamDestroy_v2(Stream* stream) {
     return in_context(nothing);
 }
 
-Status cuStreamSynchronize(Stream*) {
-    return in_context(nothing);
+Status cuStreamSynchronize(Stream* stream) {
+    return in_stream(stream, nothing);
 }
 
 Status cuStreamWaitEvent(Stream*, Event*, unsigned) {
@@ -254,31 +276,34 @@ Status cuMemGetInfo_v2(size_t* free, size_t* total) {
 }
 
 Status cuDeviceGetDefaultMemPool(Context** pool, int device) {
-    return on_device(device, [&] { return give(pool, &primary); });
+    return on_device(device, [&] { return give(pool, &primaries[device]); });
 }
 
 Status cuMemPoolSetAttribute(Context*, int, void*) {
     return success;
 }
 
-Status cuMemAllocAsync(DeviceAddress* address, size_t size, Stream*) {
-    return in_context([&] { return allocate(address, size); });
+Status cuMemAllocAsync(DeviceAddress* address, size_t size, Stream* stream) {
+    return in_stream(stream, [&] { return allocate(address, size); });
 }
 
-Status cuMemFreeAsync(DeviceAddress address, Stream*) {
-    return in_context([&] { return release(address); });
+Status cuMemFreeAsync(DeviceAddress address, Stream* stream) {
+    return in_stream(stream, [&] { return release(address); });
 }
 
-Status cuMemsetD8Async(DeviceAddress to, unsigned char value, size_t size, Stream*) {
-    return in_context([&] { return with_bytes(to, size, [&](void* bytes) { memset(bytes, value, size); }); });
+Status cuMemsetD8Async(DeviceAddress to, unsigned char value, size_t size, Stream* stream) {
+    return in_stream(stream,
+                     [&] { return with_bytes(to, size, [&](void* bytes) { memset(bytes, value, size); }); });
 }
 
-Status cuMemcpyHtoDAsync_v2(DeviceAddress to, const void* from, size_t size, Stream*) {
-    return in_context([&] { return with_bytes(to, size, [&](void* bytes) { memcpy(bytes, from, size); }); });
+Status cuMemcpyHtoDAsync_v2(DeviceAddress to, const void* from, size_t size, Stream* stream) {
+    return in_stream(stream,
+                     [&] { return with_bytes(to, size, [&](void* bytes) { memcpy(bytes, from, size); }); });
 }
 
-Status cuMemcpyDtoHAsync_v2(void* to, DeviceAddress from, size_t size, Stream*) {
-    return in_context([&] { return with_bytes(from, size, [&](void* bytes) { memcpy(to, bytes, size); }); });
+Status cuMemcpyDtoHAsync_v2(void* to, DeviceAddress from, size_t size, Stream* stream) {
+    return in_stream(stream,
+                     [&] { return with_bytes(from, size, [&](void* bytes) { memcpy(to, bytes, size); }); });
 }
 
 Status cuMemcpyDtoDAsync_v2(DeviceAddress to, DeviceAddress from, size_t size, Stream* stream) {
@@ -296,7 +321,7 @@ Status cuModuleLoadData(Module** module, const char* image) {
         if (capability < oldest_capability) return no_binary_for_gpu;
         *module = new Module;
         for (const Kernel* kernel = kernels; kernel->name; ++kernel) {
-            (*module)->push_back({kernel, default_shared_bytes - kernel->static_shared_bytes});
+            (*module)->push_back({kernel, default_shared_bytes - kernel->static_shared_bytes, active_device});
         }
         return success;
     });
@@ -355,11 +380,14 @@ Status cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, Functio
 }
 
 Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                      unsigned block_y, unsigned block_z, unsigned shared_bytes, Stream*, void** arguments,
-                      void**) {
+                      unsigned block_y, unsigned block_z, unsigned shared_bytes, Stream* stream,
+                      void** arguments, void**) {
     const Launch launch = {
         function->kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, arguments};
-    return in_context([&] { return launch_kernel(launch, function->max_dynamic_shared_bytes); });
+    return in_stream(stream, [&] {
+        check_owner(function);
+        return launch_kernel(launch, function->max_dynamic_shared_bytes);
+    });
 }
 
 // Graphs.
@@ -370,7 +398,10 @@ Status cuGraphCreate(Graph** graph, unsigned) {
 
 Status cuGraphAddKernelNode_v2(Graph::Node** node, Graph* graph, Graph::Node* const* dependencies,
                                size_t count, const KernelNode* kernel) {
-    return in_context([&] { return give(node, graph->add(dependencies, count, *kernel)); });
+    return in_context([&] {
+        check_owner(kernel->function);
+        return give(node, graph->add(dependencies, count, *kernel));
+    });
 }
 
 Status cuGraphInstantiateWithFlags(Executable** executable, Graph* graph, unsigned long long) {
@@ -382,8 +413,8 @@ Status cuGraphExecKernelNodeSetParams_v2(Executable* executable, Graph::Node* no
     return in_context([&] { return executable->set(*node, *kernel); });
 }
 
-Status cuGraphLaunch(Executable* executable, Stream*) {
-    return in_context([&] { return executable->run(); });
+Status cuGraphLaunch(Executable* executable, Stream* stream) {
+    return in_stream(stream, [&] { return executable->run(); });
 }
 
 Status cuGraphExecDestroy(Executable* executable) {

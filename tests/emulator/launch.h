@@ -12,6 +12,7 @@ constexpr size_t default_shared_bytes = 48 * 1024;
 struct Function {
     const Kernel* kernel;
     size_t max_dynamic_shared_bytes;
+    int device;
 };
 
 // The largest block that the kernel is sure to launch with on a GPU.

@@ -14,10 +14,14 @@ constexpr DeviceAddress first_address = 0xde71'c000'0000'0000;
 constexpr size_t address_space = size_t{1} << 44;
 constexpr size_t alignment = 256;
 
+struct Memory {
+    std::map<DeviceAddress, Buffer> allocations;
+    size_t used_bytes = 0;
+};
+
 // Never destroyed, since the host may free memory while the process exits.
-auto& allocations = *new std::map<DeviceAddress, Buffer>;
+auto& memories = *new std::map<int, Memory>;
 DeviceAddress next_address = first_address;
-size_t used_bytes = 0;
 
 bool is_poisoned(const unsigned char* begin, size_t size) {
     unsigned char common_bits = 0xff;
@@ -54,13 +58,14 @@ size_t total_memory() {
 }
 
 size_t free_memory() {
-    return total_memory() - used_bytes;
+    return total_memory() - memories[active_device].used_bytes;
 }
 
 Status allocate(DeviceAddress* address, size_t size) {
     *address = 0;
     if (size == 0) return success;
     if (size > free_memory()) return out_of_memory;
+    auto& [allocations, used_bytes] = memories[active_device];
     *address = next_address;
     allocations.try_emplace(next_address, size);
     // The gap keeps the end of one allocation apart from the start of the next.
@@ -71,6 +76,7 @@ Status allocate(DeviceAddress* address, size_t size) {
 
 Status release(DeviceAddress address) {
     if (address == 0) return success;
+    auto& [allocations, used_bytes] = memories[active_device];
     const auto found = allocations.find(address);
     if (found == allocations.end()) fault("%#lx is freed, but no live allocation starts there", address);
     used_bytes -= found->second.size();
@@ -83,6 +89,7 @@ bool is_device_address(uint64_t address) {
 }
 
 Location locate(DeviceAddress address, size_t size) {
+    auto& allocations = memories[active_device].allocations;
     const auto after = allocations.upper_bound(address);
     if (after == allocations.begin()) return {};
     auto& [start, buffer] = *std::prev(after);

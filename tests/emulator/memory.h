@@ -11,6 +11,9 @@ namespace emulator {
 
 using DeviceAddress = uint64_t;
 
+// That of the context in which the present call runs. The other devices' memory is out of its reach.
+inline int active_device = 0;
+
 // Sets every bit, which is NaN in f32 and f64. It passes unseen over ASan's red zones.
 void poison(void* begin, size_t size);
 

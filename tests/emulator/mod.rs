@@ -11,7 +11,7 @@
 //!
 //! #[test]
 //! fn a_missing_gpu_is_an_error() {
-//!     let emulator = Emulator::new(Build::Plain).with(Switch::NoDevice);
+//!     let emulator = Emulator::new(Build::Plain).with(Switch::Devices(0));
 //!     let Some(mut command) = emulator.command(env!("CARGO_BIN_EXE_boltzjump")) else { return };
 //!     // ...
 //! }
@@ -22,7 +22,8 @@
 //! | A missing barrier, or blocks that depend on their order | Wrong values: the order is shuffled |
 //! | Reading global or shared memory that was never written | NaN, or an integer with every bit set |
 //! | A divergent barrier, shuffle or mma; a freed pointer | The process aborts and names the kernel |
-//! | Writing just outside an allocation or dynamic shared memory | The same |
+//! | Memory, a stream or a kernel of another device | The process aborts, or the driver's error |
+//! | Writing just outside an allocation or dynamic shared memory | The process aborts and names the kernel |
 //! | Any other overrun, or a misaligned vector | [`Build::Sanitized`] aborts and names the line |
 //! | A launch or copy over a limit; no current context | The driver's error, and the reason on stderr |
 //! | The host reading through a device address | A segmentation fault |
@@ -57,7 +58,7 @@ pub enum Build {
 /// A departure from the default device: compute capability 8.6, three multiprocessors and 2 GiB.
 #[derive(Clone, Copy, Debug)]
 pub enum Switch<'a> {
-    NoDevice,
+    Devices(u32),
     /// Such as 70 for 7.0. A block may have 163 KiB of shared memory at 80, 227 at 90, and otherwise 99.
     Capability(u32),
     /// Such as 12020 for CUDA 12.2.
@@ -92,7 +93,7 @@ impl Emulator {
 
     pub fn with(mut self, switch: Switch) -> Self {
         let (name, value) = match switch {
-            Switch::NoDevice => ("DEVICES", 0.to_string()),
+            Switch::Devices(count) => ("DEVICES", count.to_string()),
             Switch::Capability(capability) => ("CAPABILITY", capability.to_string()),
             Switch::DriverVersion(version) => ("DRIVER", version.to_string()),
             Switch::MemoryBytes(bytes) => ("MEMORY", bytes.to_string()),

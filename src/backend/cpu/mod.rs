@@ -147,11 +147,11 @@ impl Backend for Cpu {
     }
 
     fn combine(&self, rows: usize, terms: &[(Scale<Self>, &Tensor<Self>)]) -> Tensor<Self> {
-        let is_plain_sum = terms.iter().all(|(scale, _)| matches!(scale, Scale::Constant(1.0)));
-        if rows == 1 && terms[0].1.cols > PARALLEL_RUN && terms.len() > 1 && is_plain_sum {
-            return rows::sum_long_rows(self.level, terms);
-        }
         dispatch!(self.level, _ => rows::combine(rows, terms))
+    }
+
+    fn sum_pairwise(&self, terms: &[Tensor<Self>]) -> Tensor<Self> {
+        rows::sum_pairwise(self.level, terms)
     }
 
     fn centre(&self, tensor: &Tensor<Self>, atoms: usize) -> Tensor<Self> {

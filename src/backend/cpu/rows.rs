@@ -34,17 +34,29 @@ pub fn combine(rows: usize, terms: &[(Scale<Cpu>, &Tensor<Cpu>)]) -> Tensor<Cpu>
     out
 }
 
-/// The plain sum of tensors of one row, such as the shards' gradients, on all threads.
-pub fn sum_long_rows(level: Level, terms: &[(Scale<Cpu>, &Tensor<Cpu>)]) -> Tensor<Cpu> {
-    let mut out = dirty(1, terms[0].1.cols);
-    assert!(terms.iter().all(|(_, tensor)| tensor.buffer.len() == out.cols));
-    out.buffer.par_chunks_mut(PARALLEL_RUN).enumerate().for_each(|(run, out)| {
-        out.fill(0.0);
-        for (_, tensor) in terms {
-            let values = &tensor.buffer[run * PARALLEL_RUN..];
-            dispatch!(level, _ => out.iter_mut().zip(values).for_each(|(out, x)| *out += x));
+/// On all threads, and in blocks whose partial sums stay in the first cache.
+pub fn sum_pairwise(level: Level, terms: &[Tensor<Cpu>]) -> Tensor<Cpu> {
+    const BLOCK: usize = 1024;
+    fn sum(level: Level, terms: &[Tensor<Cpu>], start: usize, out: &mut [f32]) {
+        match terms {
+            [only] => out.copy_from_slice(&only.buffer[start..][..out.len()]),
+            [a, b] => {
+                let pairs = a.buffer[start..].iter().zip(&b.buffer[start..]);
+                dispatch!(level, _ => out.iter_mut().zip(pairs).for_each(|(out, (a, b))| *out = a + b));
+            }
+            _ => {
+                let (first, others) = terms.split_at(terms.len().next_power_of_two() / 2);
+                let mut later = [0.0; BLOCK];
+                sum(level, first, start, out);
+                sum(level, others, start, &mut later[..out.len()]);
+                dispatch!(level, _ => out.iter_mut().zip(&later).for_each(|(out, x)| *out += x));
+            }
         }
-    });
+    }
+    let mut out = dirty(1, terms[0].cols);
+    assert!(terms.iter().all(|tensor| tensor.buffer.len() == out.cols));
+    let blocks = out.buffer.par_chunks_mut(BLOCK).with_min_len(PARALLEL_RUN / BLOCK);
+    blocks.enumerate().for_each(|(block, out)| sum(level, terms, block * BLOCK, out));
     out
 }
 

@@ -1,27 +1,33 @@
 //! The command line's grammar.
 
+use crate::{launch, stop};
 use boltzjump::backend::{DeviceChoice, Precision};
 use boltzjump::job::{Generation, Tuning};
 use boltzjump::model::Role;
+use boltzjump::run::Shard;
 use boltzjump::sample::{Criterion, Method, Search};
 use clap::{Args, Parser, Subcommand};
 use std::path::PathBuf;
+use std::time::Duration;
 
 /// Importance-weighted Boltzmann samples of molecules from consistency models
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit status: 0 success, 1 error, 2 wrong usage, 3 finished but not certified."
+    after_help = "Exit status: 0 success, 1 error, 2 wrong usage, 3 finished but not certified, 75 stopped early and can resume."
 )]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
-    /// CPU threads [default: all available]
+    /// CPU threads of each rank [default: all that it is allotted]
     #[arg(long, global = true, value_parser = clap::value_parser!(u16).range(1..=4096))]
     pub threads: Option<u16>,
+    /// Work alone, also as one of several tasks of mpirun or srun
+    #[arg(long, global = true)]
+    pub alone: bool,
 }
 
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub enum Command {
     #[command(flatten)]
     OnDevice(DeviceCommand),
@@ -31,11 +37,24 @@ pub enum Command {
         system: SystemName,
         #[arg(long, default_value = "10000", value_parser = count::<usize>)]
         samples: usize,
-        /// A new .npy file
+        /// A new .npy file, or that of this run
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
         #[arg(long, default_value_t = 0)]
         seed: u64,
+        #[command(flatten)]
+        limit: TimeLimit,
+    },
+    /// Join the shards of a run
+    Merge {
+        /// The folders of all shards
+        #[arg(required = true, value_name = "SHARD")]
+        shards: Vec<PathBuf>,
+        /// A new folder, or that of this run
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+        #[command(flatten)]
+        limit: TimeLimit,
     },
     /// Print each frame's energy in the system's unit, one a line
     Energy {
@@ -73,15 +92,16 @@ pub enum Command {
 }
 
 /// The commands that run networks.
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub enum DeviceCommand {
     /// Draw weighted samples, and estimate log Z and observables
     Sample {
         /// A shipped model (water-1, water-3), a mixture for its exact score, or a model file
         model: PathBuf,
+        /// A larger number extends a run
         #[arg(long, default_value = "10000", value_parser = count::<u64>)]
         samples: u64,
-        /// A new or empty folder [default: the first free runs/SYSTEM-N]
+        /// A new folder, or that of this run [default: runs/SYSTEM-N]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
         #[command(flatten)]
@@ -89,6 +109,14 @@ pub enum DeviceCommand {
         /// Of a GPU's matrix products [default: fast, unless that would harm this model's weights]
         #[arg(long, value_enum)]
         precision: Option<Precision>,
+        /// Store the weights and the energies only
+        #[arg(long)]
+        no_positions: bool,
+        /// Draw one part of the samples, for `merge`: part I (from 0) of COUNT, or that of this array task
+        #[arg(long, value_name = "I/COUNT|slurm", value_parser = launch::shard)]
+        shard: Option<Shard>,
+        #[command(flatten)]
+        limit: TimeLimit,
         #[command(flatten)]
         device: DeviceOption,
     },
@@ -96,9 +124,10 @@ pub enum DeviceCommand {
     Generate {
         /// A shipped model, a mixture for its exact score, or a model file
         model: PathBuf,
+        /// A larger number extends a run
         #[arg(long, default_value = "10000", value_parser = count::<u64>)]
         samples: u64,
-        /// A new or empty folder [default: the first free runs/SYSTEM-N]
+        /// A new folder, or that of this run [default: runs/SYSTEM-N]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
         /// [default: one-step, or multistep with more --steps; heun if the model cannot jump]
@@ -118,6 +147,8 @@ pub enum DeviceCommand {
         /// For ddim: from 0 to 1 [default: 0]
         #[arg(long)]
         eta: Option<f64>,
+        #[command(flatten)]
+        limit: TimeLimit,
         #[command(flatten)]
         device: DeviceOption,
     },
@@ -174,6 +205,8 @@ pub enum DeviceCommand {
         /// About how long to train; making data and tuning come on top [default: set by the system's size]
         #[arg(long)]
         minutes: Option<f64>,
+        #[command(flatten)]
+        limit: TimeLimit,
         #[arg(long, default_value_t = 0)]
         seed: u64,
         #[command(flatten)]
@@ -183,7 +216,7 @@ pub enum DeviceCommand {
     Train {
         /// A TOML file
         recipe: PathBuf,
-        /// A new or empty folder
+        /// A new folder, or that of this run
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
         #[command(flatten)]
@@ -191,6 +224,8 @@ pub enum DeviceCommand {
         /// In place of the recipe's seed
         #[arg(long)]
         seed: Option<u64>,
+        #[command(flatten)]
+        limit: TimeLimit,
         #[command(flatten)]
         device: DeviceOption,
     },
@@ -220,6 +255,33 @@ pub enum DeviceCommand {
     },
 }
 
+impl Command {
+    /// The commands that can resume have one.
+    pub fn time_limit(&self) -> Option<&TimeLimit> {
+        use DeviceCommand::{Fit, Generate, Sample, Train};
+        match self {
+            Self::OnDevice(
+                Sample { limit, .. } | Generate { limit, .. } | Fit { limit, .. } | Train { limit, .. },
+            )
+            | Self::Mcmc { limit, .. }
+            | Self::Merge { limit, .. } => Some(limit),
+            _ => None,
+        }
+    }
+
+    /// Whether ranks can share it.
+    pub fn is_divisible(&self) -> bool {
+        matches!(self, Self::OnDevice(_)) && self.time_limit().is_some()
+    }
+}
+
+#[derive(Clone, Args)]
+pub struct TimeLimit {
+    /// Store the work and stop after so long, such as 30m or 11:50:00
+    #[arg(long, value_name = "TIME", value_parser = stop::duration)]
+    pub time_limit: Option<Duration>,
+}
+
 impl DeviceCommand {
     pub fn device(&self) -> DeviceChoice {
         let (Self::Sample { device, .. }
@@ -233,14 +295,14 @@ impl DeviceCommand {
     }
 }
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 pub struct DeviceOption {
-    /// auto takes the first GPU if there is one
-    #[arg(long, default_value = "auto", value_name = "auto|cpu|cuda[:N]")]
+    /// auto takes a GPU if there is one, and cuda:all every GPU
+    #[arg(long, default_value = "auto", value_name = "auto|cpu|cuda[:N|:all]")]
     device: DeviceChoice,
 }
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 pub struct SystemName {
     /// A built-in system, such as water-3
     pub system: String,
@@ -249,7 +311,7 @@ pub struct SystemName {
     pub temperature: Option<f64>,
 }
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 pub struct SamplerChoice {
     #[arg(long, value_enum, default_value_t)]
     pub method: Method,
@@ -257,7 +319,7 @@ pub struct SamplerChoice {
     pub choice: StepChoice,
 }
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 pub struct StepChoice {
     /// [default: the model's tuned count, or the sampler's usual one]
     #[arg(long)]
@@ -269,7 +331,7 @@ pub struct StepChoice {
     pub seed: u64,
 }
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 pub struct SourceFiles {
     /// A model to start from
     #[arg(long, value_name = "MODEL")]

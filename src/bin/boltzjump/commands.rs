@@ -2,44 +2,53 @@
 
 use crate::arguments::{Command, DeviceCommand, SamplerChoice, SourceFiles, StepChoice};
 use crate::bar::Bar;
-use crate::{Outcome, doctor, report};
-use boltzjump::Result;
-use boltzjump::backend::{Backend, Device};
-use boltzjump::io::{self, NpyWriter};
+use crate::stop::Stop;
+use crate::{Outcome, Seat, doctor, launch, report};
+use boltzjump::backend::{Backend, Device, DeviceChoice, cuda::Cuda};
+use boltzjump::io;
 use boltzjump::job::{
-    self, Evaluating, Fitting, Generating, Job, Jumping, Recipe, Sampling, Sources, Tuning,
+    self, Evaluating, Fitting, Generating, Job, Jumping, Out, Recipe, Sampling, Sources, Tuning,
 };
 use boltzjump::model::Certificate;
 use boltzjump::sample::{BridgeSettings, Method};
-use boltzjump::target::{self, System};
+use boltzjump::target::{self, System, hmc};
+use boltzjump::{Progress, Result};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-pub fn run(command: Command) -> Result<Outcome> {
+pub fn run(command: Command, Seat { team, local_rank, .. }: Seat, stop: &Stop) -> Result<Outcome> {
+    let (progress, is_divisible) = (&Bar::new(stop, team.leads()), command.is_divisible());
     match command {
-        Command::OnDevice(command) => match Device::open(command.device())? {
-            Device::Cpu(cpu) => on_device(&cpu, command),
-            Device::Cuda(cuda) => on_device(&*cuda, command),
+        Command::OnDevice(command) => match Device::open(command.device(), local_rank)? {
+            Device::Cpu(cpu) => on_device(Job { backend: &cpu, progress, team }, command),
+            Device::Cuda(cuda) => {
+                let gpus = Cuda::count()?;
+                if is_divisible && gpus > 1 && launch::tasks() == 1 && command.device() == DeviceChoice::Auto
+                {
+                    progress
+                        .note(&format!("this run takes one of {gpus} GPUs; `--device cuda:all` takes all"));
+                }
+                on_device(Job { backend: &*cuda, progress, team }, command)
+            }
         },
-        Command::Mcmc { system, samples, out, seed } => {
+        Command::Mcmc { system, samples, out, seed, .. } => {
             let (system, started) = (job::system(&system.system, system.temperature)?, Instant::now());
-            job::require_array(&out)?;
-            io::check_free(&out)?;
-            let save = |frames: &[f64]| {
-                let mut file = NpyWriter::create(&out, &system.space().shape(samples))?;
-                file.write(frames)?;
-                file.finish()
-            };
+            let settings = hmc::Settings { samples, seed };
             if system.space().is_point() {
-                save(&job::draw_frames(&system, samples, seed, &())?.frames)?;
+                job::save_points(&system, settings, &out)?;
                 return Ok(Outcome::new(
                     format!("{system}: {samples} independent points, saved in {}\n", out.display()),
                     true,
                 ));
             }
-            let draws = job::mcmc(&system, samples, seed, &Bar::new())?;
-            save(&draws.frames)?;
-            Ok(Outcome::new(report::mcmc(&system, &draws, started.elapsed().as_secs_f64(), &out), true))
+            let draws = job::mcmc(&system, settings, &out, progress)?;
+            let seconds = (!progress.has_skipped()).then(|| started.elapsed().as_secs_f64());
+            Ok(Outcome::new(report::mcmc(&system, &draws, seconds, &out), true))
+        }
+        Command::Merge { shards, out, .. } => {
+            let (system, summary) =
+                job::merge(&Vec::from_iter(shards.iter().map(PathBuf::as_path)), &out, progress)?;
+            Ok(Outcome::new(report::sample(&system, &summary), summary.certified))
         }
         Command::Energy { system, file } => {
             let system = System::builtin(&system)?;
@@ -49,15 +58,14 @@ pub fn run(command: Command) -> Result<Outcome> {
         Command::Wasserstein { system, file, reference, samples, temperature, seed } => {
             let system = job::open_system(&system, temperature)?;
             let distances =
-                job::wasserstein(&system, (&file, reference.as_deref()), samples, seed, &Bar::new())?;
+                job::wasserstein(&system, (&file, reference.as_deref()), samples, seed, progress)?;
             Ok(Outcome::new(report::wasserstein(&system, distances), true))
         }
         Command::Doctor { device, samples } => doctor::run(device, samples.into()),
     }
 }
 
-fn on_device(backend: &impl Backend, command: DeviceCommand) -> Result<Outcome> {
-    let job = Job { backend, progress: &Bar::new() };
+fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> {
     let saved = |path: &Path, certificate: Option<&Certificate>| {
         let finding = certificate.map_or(String::new(), |certificate| format!("{certificate}\n"));
         Outcome::new(
@@ -71,23 +79,32 @@ fn on_device(backend: &impl Backend, command: DeviceCommand) -> Result<Outcome> 
             samples,
             out,
             precision,
+            no_positions,
+            shard,
             sampler: SamplerChoice { method, choice },
             ..
         } => {
             let (model, StepChoice { steps, network, seed }) = (job::open_model(&model)?, choice);
-            let out = out.unwrap_or_else(|| free_folder(model.system.name()));
-            let summary =
-                job.sample(&model, Sampling { method, steps, network, precision, samples, seed }, &out)?;
-            Ok(Outcome::new(report::sample(&model.system, &summary, &out), summary.certified))
+            let sampling = Sampling {
+                method,
+                steps,
+                network,
+                precision,
+                samples,
+                seed,
+                positions: !no_positions,
+                shard,
+            };
+            let summary = job.sample(&model, sampling, folder(&out))?;
+            Ok(Outcome::new(report::sample(&model.system, &summary), summary.certified))
         }
         DeviceCommand::Generate {
             model, samples, out, sampler, choice, times, gamma, fresh, eta, ..
         } => {
             let (model, StepChoice { steps, network, seed }) = (job::open_model(&model)?, choice);
-            let out = out.unwrap_or_else(|| free_folder(model.system.name()));
             let generating = Generating { sampler, network, steps, times, gamma, fresh, eta, samples, seed };
-            let summary = job.generate(&model, &generating, &out)?;
-            Ok(Outcome::new(report::generate(&model.system, &summary, &out), true))
+            let summary = job.generate(&model, &generating, folder(&out))?;
+            Ok(Outcome::new(report::generate(&model.system, &summary), true))
         }
         DeviceCommand::Jump { model, file, from, to, out, network, .. } => {
             job::require_array(&out)?;
@@ -132,11 +149,6 @@ fn open(SourceFiles { from, data, .. }: SourceFiles) -> Result<Sources> {
     Ok(Sources { from: from.as_deref().map(job::open_model).transpose()?, data })
 }
 
-/// The first `runs/SYSTEM-N` that does not exist. The name comes from a file, so it may not steer the path.
-fn free_folder(system: &str) -> PathBuf {
-    let name = system.replace(|c: char| !c.is_alphanumeric(), "-");
-    (1u64..)
-        .map(|number| Path::new("runs").join(format!("{name}-{number}")))
-        .find(|path| !path.exists())
-        .unwrap_or_default()
+fn folder(out: &Option<PathBuf>) -> Out<'_> {
+    out.as_ref().map_or(Out::Under("runs".as_ref()), Out::from)
 }

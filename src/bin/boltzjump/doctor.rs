@@ -26,10 +26,13 @@ pub fn run(device: DeviceChoice, samples: usize) -> Result<Outcome> {
         Cuda::built_for().map_or("CUDA kernels: none, because this build found no nvcc".into(), |targets| {
             format!("CUDA kernels: {targets}")
         }),
+        format!("MPI: {}", if cfg!(feature = "mpi") { "built in" } else { "none; `--features mpi` adds it" }),
     ];
     let ordinals = match device {
         DeviceChoice::Auto => 0..Cuda::count()?,
         DeviceChoice::Cpu => 0..0,
+        DeviceChoice::AnyCuda => 0..1,
+        DeviceChoice::AllCuda => 0..Cuda::count()?.max(1),
         DeviceChoice::Cuda(ordinal) => ordinal..ordinal.saturating_add(1),
     };
     let expected = timed(&cpu, case)?;

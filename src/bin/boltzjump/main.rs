@@ -4,13 +4,24 @@ mod arguments;
 mod bar;
 mod commands;
 mod doctor;
+mod launch;
+#[cfg(feature = "mpi")]
+mod ranks;
 mod report;
+mod stop;
 
+use arguments::{Arguments, Command};
+use boltzjump::backend::{DeviceChoice, cuda::Cuda};
+use boltzjump::team::{ALONE, Team};
+use boltzjump::{Error, Result};
 use clap::Parser;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
+use stop::Stop;
 
 const NOT_CERTIFIED: u8 = 3;
+/// `EX_TEMPFAIL`.
+const STOPPED: u8 = 75;
 
 /// What a command prints, and how it exits.
 struct Outcome {
@@ -24,19 +35,90 @@ impl Outcome {
     }
 }
 
-fn run(arguments: arguments::Arguments) -> Result<ExitCode, Box<dyn std::error::Error>> {
-    let pool =
-        rayon::ThreadPoolBuilder::new().num_threads(arguments.threads.map_or(0, usize::from)).build()?;
-    let outcome = pool.install(|| commands::run(arguments.command))?;
-    match std::io::stdout().write_all(outcome.text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(outcome.status),
+/// A rank's place in the job.
+#[derive(Clone, Copy)]
+struct Seat<'a> {
+    team: &'a Team,
+    /// Its number on its node.
+    local_rank: usize,
+    threads: usize,
+}
+
+/// Runs the command as one rank. The leader prints the outcome of all, and has their exit status.
+fn work(arguments: &Arguments, seat: Seat, stop: &Stop) -> ExitCode {
+    let threads = arguments.threads.map_or(seat.threads, usize::from);
+    let outcome = match rayon::ThreadPoolBuilder::new().num_threads(threads).build() {
+        Ok(pool) => pool.install(|| commands::run(arguments.command.clone(), seat, stop)),
+        Err(error) => Err(Error::Invalid(format!("cannot start {threads} threads: {error}"))),
+    };
+    let outcome = seat.team.conclude(outcome);
+    if !seat.team.leads() {
+        return ExitCode::SUCCESS;
+    }
+    let print = |Outcome { text, status }| match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::io("standard output".as_ref())(error))
+        }
+        _ => Ok(status),
+    };
+    outcome.and_then(print).unwrap_or_else(fail)
+}
+
+fn fail(error: Error) -> ExitCode {
+    let (prefix, status) = if let Error::Stopped = error { ("", STOPPED) } else { ("error: ", 1) };
+    // The log may be on the disk that is full.
+    let _ = writeln!(std::io::stderr(), "{prefix}{error}");
+    status.into()
+}
+
+/// Makes each GPU a rank, with a share of the threads.
+fn work_on_all_gpus(arguments: &Arguments, stop: &Stop) -> Result<ExitCode> {
+    let gpus = Cuda::count()?.max(1);
+    // Two threads keep a GPU's two streams fed.
+    let threads = (launch::threads(1, 1) / gpus).max(2);
+    std::thread::scope(|scope| {
+        let start = |team: Team| {
+            scope.spawn(move || work(arguments, Seat { team: &team, local_rank: team.rank(), threads }, stop))
+        };
+        let ranks: Vec<_> = Team::of_threads(gpus).into_iter().map(start).collect();
+        let statuses = ranks
+            .into_iter()
+            .map(|rank| rank.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        Ok(statuses.collect::<Vec<_>>()[0])
+    })
+}
+
+fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let (command, stop) = (&arguments.command, &Stop::new(arguments.command.time_limit())?);
+    let is_alone = arguments.alone || matches!(command, Command::Doctor { .. });
+    let tasks = if is_alone { 1 } else { launch::tasks() };
+    let all_gpus = matches!(command, Command::OnDevice(command) if command.device() == DeviceChoice::AllCuda);
+    let refuse = |problem: &str| {
+        Err(Error::Invalid(format!(
+            "this is one of {tasks} tasks, and {problem}. If each task has a command of its own, add --alone"
+        )))
+    };
+    match (tasks > 1, all_gpus, command.is_divisible()) {
+        (false, false, _) => Ok(work(
+            arguments,
+            Seat { team: &ALONE, local_rank: launch::local_rank(), threads: launch::threads(1, 1) },
+            stop,
+        )),
+        (false, true, true) => work_on_all_gpus(arguments, stop),
+        (false, true, false) => {
+            Err(Error::Invalid("only sample, generate, train and fit take --device cuda:all".into()))
+        }
+        (true, _, false) => refuse("only sample, generate, train and fit divide their work; start one task"),
+        (true, true, true) => refuse("each would take all GPUs; use --device cuda, with a task for each GPU"),
+        #[cfg(feature = "mpi")]
+        (true, false, true) => ranks::run(tasks, |seat| work(arguments, seat, stop)),
+        #[cfg(not(feature = "mpi"))]
+        (true, false, true) => refuse(
+            "this program was built without MPI, so each would do the whole job; build it with `--features mpi`, or start one task",
+        ),
     }
 }
 
 fn main() -> ExitCode {
-    run(arguments::Arguments::parse()).unwrap_or_else(|error| {
-        eprintln!("error: {error}");
-        ExitCode::FAILURE
-    })
+    run(&Arguments::parse()).unwrap_or_else(fail)
 }

@@ -66,8 +66,9 @@ fn weighted(system: &System, estimates: &Estimates, samples: u64) -> (Vec<Row>, 
     )
 }
 
-pub fn sample(system: &System, summary: &Summary, out: &Path) -> String {
-    let Summary { samples, sampler, device, seconds, bias_bound, estimates, .. } = summary;
+pub fn sample(system: &System, summary: &Summary) -> String {
+    let Summary { folder: out, shard, samples, sampler, device, seconds, bias_bound, estimates, .. } =
+        summary;
     let (mut rows, warning) = weighted(system, estimates, *samples);
     let bias = match (*bias_bound == 0.0, summary.certified) {
         (true, _) => "0 (the method is unbiased)".into(),
@@ -84,11 +85,12 @@ pub fn sample(system: &System, summary: &Summary, out: &Path) -> String {
         format!("{rate:.0} samples/s, {effective:.0} effective samples/s ({seconds:.1} s)"),
     ));
     rows.extend(saved(Some(out)).into_iter().chain(warning));
-    table(format!("{system}: {samples} samples by {sampler} on {device}"), rows)
+    let part = shard.map_or(String::new(), |shard| format!(" (shard {shard})"));
+    table(format!("{system}: {samples} samples{part} by {sampler} on {device}"), rows)
 }
 
-pub fn generate(system: &System, summary: &Generated, out: &Path) -> String {
-    let Generated { samples, sampler, network, device, seconds, .. } = summary;
+pub fn generate(system: &System, summary: &Generated) -> String {
+    let Generated { folder: out, samples, sampler, network, device, seconds, .. } = summary;
     let exact = if summary.exact { "exact " } else { "" };
     let mut rows = observables(system, &summary.observables);
     rows.push(("evaluations", format!("{} a sample", summary.network_evaluations / samples)));
@@ -142,21 +144,25 @@ pub fn wasserstein(system: &System, Distances { samples, squared, squared_floor 
     table(format!("{system}: the Wasserstein distance between sets of {samples} {what}"), rows)
 }
 
-pub fn mcmc(system: &System, draws: &Draws, seconds: f64, out: &Path) -> String {
+/// `seconds` is absent for a run that took several starts.
+pub fn mcmc(system: &System, draws: &Draws, seconds: Option<f64>, out: &Path) -> String {
     let frames = draws.energies.len();
     let means = OBSERVABLES.into_iter().zip([draws.mean_energy, draws.mean_squared_norm]).collect();
     let rows = [
         ("ESS", format!("{:.1}% ({:.0} effective samples)", 100.0 * draws.ess / frames as f64, draws.ess)),
         ("R-hat", format!("{:.4}", draws.r_hat)),
         ("acceptance", format!("{:.1}%", 100.0 * draws.acceptance)),
-        (
-            "throughput",
-            format!(
-                "{:.0} effective samples/s, {} force calls ({seconds:.1} s)",
-                draws.ess / seconds,
-                draws.energy_calls
+        match seconds {
+            Some(seconds) => (
+                "throughput",
+                format!(
+                    "{:.0} effective samples/s, {} force calls ({seconds:.1} s)",
+                    draws.ess / seconds,
+                    draws.energy_calls
+                ),
             ),
-        ),
+            None => ("force calls", draws.energy_calls.to_string()),
+        },
         ("saved in", out.display().to_string()),
     ];
     table(

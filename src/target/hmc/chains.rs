@@ -1,17 +1,19 @@
 //! All the chains of a run, and the observables by which their mixing is judged.
 
-use super::group::{Group, Tally, Trajectory};
-use crate::Space;
+use super::group::{Group, Standing, Tally, Trajectory};
+use crate::io::{Journal, Parts};
 use crate::stats::Mixing;
-use crate::target::{LANES, Target};
+use crate::target::{LANES, Target, energies};
+use crate::{Result, Space};
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub const ENERGY: usize = 0;
 pub const SQUARED_NORM: usize = 1;
 const OBSERVABLES: usize = 5;
 
 /// A trajectory, and how many of them separate the frames that are kept.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Pace {
     pub trajectory: Trajectory,
     pub thinning: usize,
@@ -20,10 +22,13 @@ pub struct Pace {
 /// Groups draw their own random numbers and are read in order, so threads do not affect the result.
 pub struct Chains<'a> {
     groups: Vec<Group<'a>>,
+    target: &'a dyn Target,
+    journal: &'a Journal<'a>,
     pub space: Space,
 }
 
 /// Frames and their observables, draw by draw and within a draw chain by chain.
+#[derive(Serialize, Deserialize)]
 pub struct Record {
     pub frames: Vec<f64>,
     observables: Vec<[f64; OBSERVABLES]>,
@@ -31,9 +36,20 @@ pub struct Record {
 }
 
 impl<'a> Chains<'a> {
-    /// One group at `start`.
-    pub fn new(target: &'a dyn Target, start: &[f64], seed: u64) -> Self {
-        Self { groups: vec![Group::new(target, start, seed)], space: target.space() }
+    pub fn new(target: &'a dyn Target, standings: Vec<Standing>, journal: &'a Journal) -> Self {
+        let groups = standings.into_iter().map(|standing| Group::at(target, standing)).collect();
+        Self { groups, target, journal, space: target.space() }
+    }
+
+    pub fn standings(&self) -> Vec<Standing> {
+        self.groups.iter().map(Group::standing).collect()
+    }
+
+    /// Moves the chains by `work`, or else to where the journal has them after it.
+    pub fn step<T: Serialize + DeserializeOwned>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Result<T> {
+        let (value, standings) = self.journal.step("chains", || Ok((work(self), self.standings())))?;
+        *self = Self::new(self.target, standings, self.journal);
+        Ok(value)
     }
 
     pub fn count(&self) -> usize {
@@ -73,8 +89,43 @@ impl<'a> Chains<'a> {
         self.groups.par_iter_mut().for_each(|group| (0..count).for_each(|_| group.advance(trajectory)));
     }
 
-    /// Keeps `draws` frames of every chain. `finished` gets the index of the first of each [`LANES`] frames.
-    pub fn record(&mut self, pace: Pace, draws: usize, finished: &(dyn Fn(usize) + Sync)) -> Record {
+    /// A record of these chains that starts with `frames`.
+    pub fn record_of(&self, frames: Vec<f64>) -> Record {
+        let states = frames.par_chunks_exact(self.space.coordinates()).zip(energies(self.target, &frames));
+        let observables = states.map(|(frame, energy)| observe(self.space, frame, energy)).collect();
+        Record { frames, observables, chains: self.count() }
+    }
+
+    /// Adds to `record` until it has `draws` frames of every chain. `grown` gets its frames before and after each part.
+    pub fn record(
+        &mut self,
+        record: &mut Record,
+        (pace, draws): (Pace, usize),
+        grown: impl Fn(usize, usize),
+    ) -> Result<()> {
+        let mut parts = Parts::new((record.count() / self.count()) as u64..draws as u64, 1);
+        record
+            .frames
+            .reserve_exact((draws * self.count()).saturating_sub(record.count()) * self.space.coordinates());
+        while let Some((part, standings)) = self
+            .journal
+            .part("draws", &mut parts, |draws| Ok((self.draw(pace, draws.count()), self.standings())))?
+        {
+            *self = Self::new(self.target, standings, self.journal);
+            grown(record.count(), record.count() + part.count());
+            record.frames.extend(part.frames);
+            record.observables.extend(part.observables);
+        }
+        Ok(())
+    }
+
+    /// A record of `draws` new frames of every chain.
+    pub fn pilot(&mut self, pace: Pace, draws: usize) -> Result<Record> {
+        let mut record = self.record_of(Vec::new());
+        self.record(&mut record, (pace, draws), |_, _| ()).map(|()| record)
+    }
+
+    fn draw(&mut self, pace: Pace, draws: usize) -> Record {
         let (space, chains) = (self.space, self.count());
         let mut frames = vec![0.0; draws * chains * space.coordinates()];
         let mut observables = vec![[0.0; OBSERVABLES]; draws * chains];
@@ -82,17 +133,16 @@ impl<'a> Chains<'a> {
         let pieces =
             frames.chunks_exact_mut(LANES * space.coordinates()).zip(observables.chunks_exact_mut(LANES));
         for (index, piece) in pieces.enumerate() {
-            slots[index % self.groups.len()].push((index * LANES, piece));
+            slots[index % self.groups.len()].push(piece);
         }
         self.groups.par_iter_mut().zip(slots).with_max_len(1).for_each(|(group, slots)| {
-            for (first, (frames, observables)) in slots {
+            for (frames, observables) in slots {
                 (0..pace.thinning).for_each(|_| group.advance(pace.trajectory));
                 group.copy_frames(frames);
                 let states = frames.chunks_exact(space.coordinates()).zip(group.energies());
                 for (values, (frame, energy)) in observables.iter_mut().zip(states) {
                     *values = observe(space, frame, energy);
                 }
-                finished(first);
             }
         });
         Record { frames, observables, chains }
@@ -100,6 +150,10 @@ impl<'a> Chains<'a> {
 }
 
 impl Record {
+    pub fn count(&self) -> usize {
+        self.observables.len()
+    }
+
     pub fn values(&self, observable: usize) -> Vec<f64> {
         self.observables.iter().map(|values| values[observable]).collect()
     }

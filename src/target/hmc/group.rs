@@ -6,6 +6,7 @@ use fearless_simd::{Level, dispatch, prelude::*};
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_xoshiro::Xoshiro256PlusPlus;
+use serde::{Deserialize, Serialize};
 
 /// A palindromic three-stage splitting with the coefficients of Blanes, Casas and Sanz-Serna, which keep
 /// the energy error of harmonic modes small up to near the stability limit. Stiff bonds therefore allow
@@ -20,14 +21,14 @@ pub const STAGES: usize = 3;
 const STEP_JITTER: f64 = 0.15;
 
 /// The means around which each trajectory's size is drawn.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Trajectory {
     /// In units of length: masses are equal and velocities standard normal.
     pub step_size: f64,
     pub steps: usize,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct State {
     positions: Vec<Lanes>,
     forces: Vec<Lanes>,
@@ -35,13 +36,17 @@ struct State {
 }
 
 /// Running totals over a group's chains.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Tally {
     pub proposals: u64,
     /// The sum of the proposals' probabilities of acceptance.
     pub accepted: f64,
     pub energy_calls: u64,
 }
+
+/// All that a group's future depends on.
+#[derive(Serialize, Deserialize)]
+pub struct Standing(State, Xoshiro256PlusPlus, Tally);
 
 #[derive(Clone)]
 pub struct Group<'a> {
@@ -57,13 +62,20 @@ impl<'a> Group<'a> {
     /// Chains that all stand at `start`.
     pub fn new(target: &'a dyn Target, start: &[f64], seed: u64) -> Self {
         let positions: Vec<Lanes> = start.iter().map(|&x| Lanes([x; LANES])).collect();
-        let velocities = vec![Lanes::ZERO; start.len()];
-        let mut forces = velocities.clone();
+        let mut forces = vec![Lanes::ZERO; start.len()];
         let energies = target.evaluate_lanes(&positions, &mut forces);
-        let current = State { positions, forces, energies };
         let random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let tally = Tally { energy_calls: LANES as u64, ..Tally::default() };
+        Self::at(target, Standing(State { positions, forces, energies }, random, tally))
+    }
+
+    pub fn at(target: &'a dyn Target, Standing(current, random, tally): Standing) -> Self {
+        let velocities = vec![Lanes::ZERO; current.positions.len()];
         Self { target, proposal: current.clone(), current, velocities, random, tally }
+    }
+
+    pub fn standing(&self) -> Standing {
+        Standing(self.current.clone(), self.random.clone(), self.tally)
     }
 
     /// Chains that stand where these do, with random numbers of their own.

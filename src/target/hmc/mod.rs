@@ -5,9 +5,12 @@ mod group;
 mod warm_up;
 
 use super::{LANES, Target, is_positive, require};
+use crate::io::Journal;
 use crate::stats::Estimate;
-use crate::{Result, Space};
-use chains::{Chains, ENERGY, SQUARED_NORM};
+use crate::{Progress, Result, Space};
+use chains::{Chains, ENERGY, Pace, Record, SQUARED_NORM};
+use group::{Group, Standing, Tally};
+use serde::{Deserialize, Serialize};
 
 /// Groups of chains in the warm-up, and the fewest in a run.
 const FEWEST_GROUPS: usize = 4;
@@ -55,63 +58,101 @@ pub struct Draws {
 
 /// Draws frames of `target` on all of rayon's threads, with the same result for any number of them.
 ///
-/// `progress` is called with numbers of newly finished frames, which add up to `settings.samples`.
-pub fn run(
-    target: &dyn Target,
-    start: &[f64],
-    settings: Settings,
-    progress: &(dyn Fn(usize) + Sync),
-) -> Result<Draws> {
-    let Settings { samples, seed } = settings;
-    check(target, start, samples)?;
-    let mut start = start.to_vec();
-    target.space().centre(&mut start);
-    let mut chains = Chains::new(target, &start, seed);
-    require!(
-        chains.energy().is_finite(),
-        "HMC needs a starting frame of finite energy, found {}",
-        chains.energy()
-    );
+/// The journal's progress comes in frames, which add up to `settings.samples`.
+pub fn run(target: &dyn Target, start: &[f64], settings: Settings, journal: &Journal) -> Result<Draws> {
+    Ok(Run::start(target, start, settings, journal)?.draw(settings.samples)?.0)
+}
 
-    chains.grow(FEWEST_GROUPS);
-    let size = start.iter().fold(0.0, |size: f64, x| size.max(x.abs()));
-    let pace = warm_up::tune(&mut chains, if size > 0.0 { size } else { 1.0 }, samples)?;
-    // A power of two divides evenly among the usual numbers of threads.
-    chains.grow(1 << (samples / (LANES * DRAWS_PER_CHAIN)).clamp(FEWEST_GROUPS, MOST_GROUPS).ilog2());
-    chains.advance(pace.trajectory, DISCARDED_DRAWS * pace.thinning);
+/// With the frames that a run returned, this lets it go on.
+#[derive(Serialize, Deserialize)]
+pub struct Sequel {
+    standings: Vec<Standing>,
+    pace: Pace,
+    warmed: Tally,
+    /// Frames that were drawn and not returned.
+    surplus: Vec<f64>,
+}
 
-    let warmed = chains.tally();
-    let draws = samples.div_ceil(chains.count()).max(FEWEST_DRAWS);
-    let mut record = chains.record(pace, draws, &|first| {
-        if first < samples {
-            progress(LANES.min(samples - first));
-        }
-    });
+/// Chains after their warm-up.
+pub struct Run<'a> {
+    chains: Chains<'a>,
+    journal: &'a Journal<'a>,
+    pace: Pace,
+    warmed: Tally,
+    record: Record,
+}
 
-    let mixing = record.mixing();
-    let kept = samples as f64 / (draws * chains.count()) as f64;
-    let estimate = |observable: usize| Estimate {
-        value: record.values(observable)[..samples].iter().sum::<f64>() / samples as f64,
-        stderr: (mixing[observable].variance / (kept * mixing[observable].ess)).sqrt(),
-    };
-    let (mean_energy, mean_squared_norm) = (estimate(ENERGY), estimate(SQUARED_NORM));
-    let mut energies = record.values(ENERGY);
-    energies.truncate(samples);
-    record.frames.truncate(samples * start.len());
-    Ok(Draws {
-        frames: record.frames,
-        energies,
-        r_hat: mixing.iter().map(|mixing| mixing.r_hat).fold(0.0, f64::max),
-        ess: mixing.iter().map(|mixing| kept * mixing.ess).fold(samples as f64, f64::min),
-        acceptance: chains.acceptance_since(warmed),
-        energy_calls: chains.tally().energy_calls,
-        mean_energy,
-        mean_squared_norm,
-        chains: chains.count(),
-        step_size: pace.trajectory.step_size,
-        trajectory_length: group::STAGES * pace.trajectory.steps,
-        thinning: pace.thinning,
-    })
+impl<'a> Run<'a> {
+    /// The number of chains and the length of the warm-up suit `settings.samples`.
+    pub fn start(
+        target: &'a dyn Target,
+        start: &[f64],
+        settings: Settings,
+        journal: &'a Journal,
+    ) -> Result<Self> {
+        let Settings { samples, seed } = settings;
+        check(target, start, samples)?;
+        let mut start = start.to_vec();
+        target.space().centre(&mut start);
+        let mut chains = Chains::new(target, vec![Group::new(target, &start, seed).standing()], journal);
+        let energy = chains.energy();
+        require!(energy.is_finite(), "HMC needs a starting frame of finite energy, found {energy}");
+
+        chains.grow(FEWEST_GROUPS);
+        let size = start.iter().fold(0.0, |size: f64, x| size.max(x.abs()));
+        let pace = warm_up::tune(&mut chains, if size > 0.0 { size } else { 1.0 }, samples)?;
+        // A power of two divides evenly among the usual numbers of threads.
+        chains.grow(1 << (samples / (LANES * DRAWS_PER_CHAIN)).clamp(FEWEST_GROUPS, MOST_GROUPS).ilog2());
+        chains.pilot(pace, DISCARDED_DRAWS)?;
+        Ok(Self { journal, pace, warmed: chains.tally(), record: chains.record_of(Vec::new()), chains })
+    }
+
+    pub fn resume(
+        target: &'a dyn Target,
+        mut frames: Vec<f64>,
+        sequel: Sequel,
+        journal: &'a Journal,
+    ) -> Self {
+        let Sequel { standings, pace, warmed, surplus } = sequel;
+        let chains = Chains::new(target, standings, journal);
+        frames.extend(surplus);
+        Self { journal, pace, warmed, record: chains.record_of(frames), chains }
+    }
+
+    /// The run's first `samples` frames.
+    pub fn draw(self, samples: usize) -> Result<(Draws, Sequel)> {
+        let Self { mut chains, journal, pace, warmed, mut record } = self;
+        let draws = samples.div_ceil(chains.count()).max(FEWEST_DRAWS);
+        journal.skip(record.count().min(samples) as u64);
+        chains.record(&mut record, (pace, draws), |before, after| {
+            journal.advance((after.min(samples) - before.min(samples)) as u64);
+        })?;
+
+        let (mixing, kept) = (record.mixing(), samples as f64 / record.count() as f64);
+        let estimate = |observable: usize| Estimate {
+            value: record.values(observable)[..samples].iter().sum::<f64>() / samples as f64,
+            stderr: (mixing[observable].variance / (kept * mixing[observable].ess)).sqrt(),
+        };
+        let (mean_energy, mean_squared_norm) = (estimate(ENERGY), estimate(SQUARED_NORM));
+        let mut energies = record.values(ENERGY);
+        energies.truncate(samples);
+        let surplus = record.frames.split_off(samples * chains.space.coordinates());
+        let draws = Draws {
+            frames: record.frames,
+            energies,
+            r_hat: mixing.iter().map(|mixing| mixing.r_hat).fold(0.0, f64::max),
+            ess: mixing.iter().map(|mixing| kept * mixing.ess).fold(samples as f64, f64::min),
+            acceptance: chains.acceptance_since(warmed),
+            energy_calls: chains.tally().energy_calls,
+            mean_energy,
+            mean_squared_norm,
+            chains: chains.count(),
+            step_size: pace.trajectory.step_size,
+            trajectory_length: group::STAGES * pace.trajectory.steps,
+            thinning: pace.thinning,
+        };
+        Ok((draws, Sequel { standings: chains.standings(), pace, warmed, surplus }))
+    }
 }
 
 fn check(target: &dyn Target, start: &[f64], samples: usize) -> Result<()> {

@@ -27,7 +27,7 @@ const MOST_EVALUATIONS: usize = 1 << 16;
 pub fn tune(chains: &mut Chains, size: f64, samples: usize) -> Result<Pace> {
     let most_steps = (MOST_WORK / chains.space.atoms.pow(2)).clamp(1 << 10, MOST_EVALUATIONS) / STAGES;
     let first = Trajectory { step_size: 0.01 * size, steps: FEWEST_STEPS };
-    let first = adapt_step_size(chains, first, 1.0, 100);
+    let first = adapt_step_size(chains, first, 1.0, 100)?;
     if first.step_size < SMALLEST_STEP * size {
         return Err(Error::Diverged(format!(
             "HMC rejects trajectories even with steps of {:.1e}: check that the forces are finite and belong \
@@ -35,8 +35,8 @@ pub fn tune(chains: &mut Chains, size: f64, samples: usize) -> Result<Pace> {
             first.step_size
         )));
     }
-    let (trajectory, time) = choose_length(chains, first, MOST_STEPS.min(most_steps / 4));
-    let trajectory = adapt_step_size(chains, trajectory, 0.05, 24);
+    let (trajectory, time) = choose_length(chains, first, MOST_STEPS.min(most_steps / 4))?;
+    let trajectory = adapt_step_size(chains, trajectory, 0.05, 24)?;
 
     // A twentieth of the run, within what gives a usable and a sharp estimate.
     let draws = (samples / (20 * chains.count())).clamp(32, 512);
@@ -44,7 +44,7 @@ pub fn tune(chains: &mut Chains, size: f64, samples: usize) -> Result<Pace> {
     let most_thinning = most_steps / trajectory.steps;
     let mut pace = Pace { trajectory, thinning: thinning_for(1, time).min(most_thinning) };
     while pace.thinning < most_thinning {
-        let time = slowest_time(chains, pace, draws);
+        let time = slowest_time(chains, pace, draws)?;
         if time * INDEPENDENCE <= 1.0 + noise {
             break;
         }
@@ -54,25 +54,36 @@ pub fn tune(chains: &mut Chains, size: f64, samples: usize) -> Result<Pace> {
 }
 
 /// Moves the logarithm of the step size towards [`ACCEPTANCE`], by amounts that shrink from `gain` to 1%.
-fn adapt_step_size(chains: &mut Chains, mut trajectory: Trajectory, gain: f64, rounds: usize) -> Trajectory {
-    for round in 0..rounds {
-        let earlier = chains.tally();
-        chains.advance(trajectory, 1);
-        let surplus = (chains.acceptance_since(earlier) - ACCEPTANCE) / (1.0 - ACCEPTANCE);
-        let gain = gain * (0.01 / gain).powf(round as f64 / rounds as f64);
-        trajectory.step_size *= (gain * surplus.max(-2.0)).exp();
-    }
-    trajectory
+fn adapt_step_size(
+    chains: &mut Chains,
+    mut trajectory: Trajectory,
+    gain: f64,
+    rounds: usize,
+) -> Result<Trajectory> {
+    chains.step(|chains| {
+        for round in 0..rounds {
+            let earlier = chains.tally();
+            chains.advance(trajectory, 1);
+            let surplus = (chains.acceptance_since(earlier) - ACCEPTANCE) / (1.0 - ACCEPTANCE);
+            let gain = gain * (0.01 / gain).powf(round as f64 / rounds as f64);
+            trajectory.step_size *= (gain * surplus.max(-2.0)).exp();
+        }
+        trajectory
+    })
 }
 
 /// Doubles the length while that makes effective samples cheaper, or the chains are too slow to tell.
 /// Returns the best trajectory and its autocorrelation time.
-fn choose_length(chains: &mut Chains, mut trajectory: Trajectory, most_steps: usize) -> (Trajectory, f64) {
+fn choose_length(
+    chains: &mut Chains,
+    mut trajectory: Trajectory,
+    most_steps: usize,
+) -> Result<(Trajectory, f64)> {
     let cost = |(trajectory, time): (Trajectory, f64)| trajectory.steps as f64 * time;
     let mut best = (trajectory, f64::INFINITY);
     while trajectory.steps <= most_steps {
-        trajectory = adapt_step_size(chains, trajectory, 0.1, 12);
-        let trial = (trajectory, slowest_time(chains, Pace { trajectory, thinning: 1 }, TRIAL_DRAWS));
+        trajectory = adapt_step_size(chains, trajectory, 0.1, 12)?;
+        let trial = (trajectory, slowest_time(chains, Pace { trajectory, thinning: 1 }, TRIAL_DRAWS)?);
         if best.1 > MEASURABLE_TIME || cost(trial) < cost(best) {
             best = trial;
         } else {
@@ -80,13 +91,13 @@ fn choose_length(chains: &mut Chains, mut trajectory: Trajectory, most_steps: us
         }
         trajectory.steps *= 2;
     }
-    best
+    Ok(best)
 }
 
 /// The longest integrated autocorrelation time of any observable, in kept frames.
-fn slowest_time(chains: &mut Chains, pace: Pace, draws: usize) -> f64 {
-    let mixing = chains.record(pace, draws, &|_| ()).mixing();
-    mixing.iter().map(|mixing| (draws * chains.count()) as f64 / mixing.ess).fold(1.0, f64::max)
+fn slowest_time(chains: &mut Chains, pace: Pace, draws: usize) -> Result<f64> {
+    let mixing = chains.pilot(pace, draws)?.mixing();
+    Ok(mixing.iter().map(|mixing| (draws * chains.count()) as f64 / mixing.ess).fold(1.0, f64::max))
 }
 
 /// The thinning that reaches [`INDEPENDENCE`], if `thinning` gave `time` and correlations decay
