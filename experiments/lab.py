@@ -96,10 +96,13 @@ class Lab:
         if not path.exists():
             print(name, file=sys.stderr, flush=True)
             draft = path.with_name(f"draft-{path.name}")
-            shutil.rmtree(draft, ignore_errors=True)
+            checkpoint = draft.with_name(f"{draft.name}.checkpoint")
+            for folder in (draft, checkpoint):
+                shutil.rmtree(folder, ignore_errors=True)
             draft.unlink(missing_ok=True)
             self.call(*arguments, "--out", draft)
             draft.rename(path)
+            shutil.rmtree(checkpoint, ignore_errors=True)
         return path
 
     def remember(self, name: str, work: Callable[[], Any]) -> Any:

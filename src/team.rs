@@ -12,7 +12,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 /// Between two exchanges of progress.
-const TICK: Duration = Duration::from_millis(200);
+const TICK: Duration = Duration::from_millis(100);
 
 /// Messages to and from one other rank, each way in order.
 pub trait Link: Send + Sync {
@@ -136,11 +136,7 @@ impl Team {
 
     /// Runs `work` on every rank. The leader's `progress` gets the units of all, and all are told to stop once one
     /// is asked to or fails.
-    pub fn alongside<R>(
-        &self,
-        progress: &dyn Progress,
-        work: impl FnOnce(&dyn Progress) -> Result<R>,
-    ) -> Result<R> {
+    pub fn alongside<R>(&self, progress: &dyn Progress, work: impl FnOnce(&Watch) -> Result<R>) -> Result<R> {
         let watch = &Watch { progress, units: 0.into(), stopping: false.into() };
         let (working, ended) = mpsc::channel::<()>();
         let exchange = move || loop {
@@ -185,10 +181,17 @@ impl Team {
 }
 
 /// What a rank's workers report to.
-struct Watch<'a> {
+pub struct Watch<'a> {
     progress: &'a dyn Progress,
     units: AtomicU64,
     stopping: AtomicBool,
+}
+
+impl Watch<'_> {
+    /// Tells all ranks to stop.
+    pub fn halt(&self) {
+        self.stopping.store(true, Relaxed);
+    }
 }
 
 impl Progress for Watch<'_> {

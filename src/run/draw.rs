@@ -6,6 +6,7 @@ use super::writer::Writer;
 use super::{Chunk, Store};
 use crate::sample::Samples;
 use crate::stats::{Moments, Node};
+use crate::team::Watch;
 use crate::{Progress, Result};
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -18,6 +19,9 @@ const PIECE_TIME: Duration = Duration::from_millis(50);
 const PIECE_SAMPLES: u64 = 2048;
 /// The pieces that may wait for the writer, for each worker.
 const BACKLOG: usize = 16;
+
+/// A rank that ends its share after this long has the rest divided anew, so that none waits for a slow one.
+const SHORTEST_ROUND: Duration = Duration::from_millis(500);
 
 /// Who draws a run's samples.
 pub struct Drawing<'a> {
@@ -86,7 +90,7 @@ impl Queue {
 }
 
 fn write(writer: &mut Writer, pieces: Receiver<Piece>) -> Result<()> {
-    writer.clock = Some(Instant::now());
+    writer.clock.get_or_insert_with(Instant::now);
     loop {
         match pieces.recv_timeout(Duration::from_secs(1)) {
             Ok(Piece { rows, chunks }) => {
@@ -102,41 +106,45 @@ fn write(writer: &mut Writer, pieces: Receiver<Piece>) -> Result<()> {
 
 impl Store<'_> {
     /// Draws the missing samples, or as many as it can before it is asked to stop.
-    pub fn draw(&mut self, Drawing { workers, tile, single_core, draw }: Drawing) -> Result<()> {
-        let (layout, share) = (self.layout, self.team.share(self.missing()));
-        let (queue, count) = (Queue::new(&self.gaps, share.clone()), share.end - share.start);
+    pub fn draw(&mut self, drawing: Drawing) -> Result<()> {
+        self.fill("sampling", |store, writer, watch| store.draw_share(&drawing, writer, watch))
+    }
+
+    fn draw_share(&self, drawing: &Drawing, writer: &mut Writer, watch: &Watch) -> Result<()> {
+        let (&Drawing { workers, tile, single_core, draw }, share) =
+            (drawing, self.team.share(self.missing()));
+        let (queue, each) =
+            (Queue::new(&self.gaps, share.clone()), (share.end - share.start).div_ceil(workers as u64));
         // Small pieces let the threads end together.
-        let most = count
-            .div_ceil(workers as u64)
-            .min(PIECE_SAMPLES.max(tile))
-            .min(tile.max(count / (16 * workers as u64)));
-        let most = if single_core { most } else { tile };
-        let work = |worker: usize, pieces: &SyncSender<Piece>, progress: &dyn Progress| -> Result<()> {
+        let most = if single_core { (each / 16).min(PIECE_SAMPLES).max(tile).min(each) } else { tile };
+        let (layout, began) = (self.layout, Instant::now());
+        let work = |worker: usize, pieces: &SyncSender<Piece>| -> Result<()> {
             let mut size = tile.min(most);
             while let Some(indices) = queue.take(size) {
                 let started = Instant::now();
                 let samples = draw(worker, indices.clone()).inspect_err(|_| queue.clear())?;
                 size = most.min(if started.elapsed() < PIECE_TIME { 2 * size } else { size });
-                progress.advance(indices.end - indices.start);
-                if pieces.send(Piece::of(layout, indices, &samples)).is_err() || progress.stopping() {
+                watch.advance(indices.end - indices.start);
+                if pieces.send(Piece::of(layout, indices, &samples)).is_err() || watch.stopping() {
                     queue.clear();
                 }
             }
+            if began.elapsed() > SHORTEST_ROUND {
+                watch.halt();
+            }
             Ok(())
         };
-        self.fill("sampling", |_, writer, progress| {
-            std::thread::scope(|scope| {
-                let (sender, receiver) = mpsc::sync_channel(BACKLOG * workers);
-                let writing = scope.spawn(|| write(writer, receiver));
-                // Unlike a spawned task, a broadcast one cannot be stolen by a worker that waits within its own.
-                let outcomes = rayon::broadcast(|thread| match thread.index() < workers {
-                    true => work(thread.index(), &sender, progress),
-                    false => Ok(()),
-                });
-                drop(sender);
-                writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-                outcomes.into_iter().collect()
-            })
+        std::thread::scope(|scope| {
+            let (sender, receiver) = mpsc::sync_channel(BACKLOG * workers);
+            let writing = scope.spawn(|| write(writer, receiver));
+            // Unlike a spawned task, a broadcast one cannot be stolen by a worker that waits within its own.
+            let outcomes = rayon::broadcast(|thread| match thread.index() < workers {
+                true => work(thread.index(), &sender),
+                false => Ok(()),
+            });
+            drop(sender);
+            writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            outcomes.into_iter().collect()
         })
     }
 }

@@ -14,14 +14,15 @@ fn damaged(shard: &Path) -> Error {
 impl Store<'_> {
     /// Copies the missing samples from all shards, which are finished and in order.
     pub fn merge(&mut self, shards: &[(Shard, &Path)]) -> Result<()> {
-        let mut is_stopped = false;
         self.fill("merging", |store, writer, progress| {
-            for &(shard, path) in shards {
-                is_stopped = is_stopped || !store.copy((shard, path), writer, progress)?;
+            for &shard in shards {
+                if !store.copy(shard, writer, progress)? {
+                    break;
+                }
             }
             writer.commit()
         })?;
-        match self.gaps.first().filter(|_| !is_stopped) {
+        match self.gaps.first().filter(|_| !self.progress.stopping()) {
             Some(gap) => Err(damaged(shards[shards[0].0.locate(gap.start).0.index() as usize].1)),
             None => Ok(()),
         }

@@ -5,11 +5,12 @@ use super::chunk::{Holdings, push_weights};
 use super::pages::Pages;
 use super::writer::Writer;
 use crate::stats::{Tail, WeightedStats};
-use crate::team::Team;
+use crate::team::{Team, Watch};
 use crate::{Error, Progress, Result, io};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// The file that is written last, and removed first.
 pub const SUMMARY: &str = "summary.json";
@@ -25,10 +26,10 @@ pub struct Totals {
 /// All ranks make the same calls on it.
 pub struct Store<'a> {
     pub(super) team: &'a Team,
-    progress: &'a dyn Progress,
+    pub(super) progress: &'a dyn Progress,
     pub(super) folder: PathBuf,
     pub(super) layout: Layout,
-    pages: Pages,
+    pages: Arc<Pages>,
     /// The leader's are those of all ranks.
     holdings: Holdings,
     /// The samples that the folder lacks, in order.
@@ -40,7 +41,7 @@ impl<'a> Store<'a> {
     pub fn open(team: &'a Team, progress: &'a dyn Progress, folder: &Path, layout: Layout) -> Result<Self> {
         let mut pages = None;
         let count = team.lead(|| pages.insert(Pages::for_writing(folder, true)?).count())?;
-        let pages = pages.map_or_else(|| Pages::for_writing(folder, false), Ok)?;
+        let pages = Arc::new(pages.map_or_else(|| Pages::for_writing(folder, false), Ok)?);
         let holdings = || Holdings::new(layout.samples);
         let mut store = Self {
             team,
@@ -115,11 +116,11 @@ impl<'a> Store<'a> {
         self.gaps.iter().map(|gap| gap.end - gap.start).sum()
     }
 
-    /// Lets `work` write to the run, on every rank. It commits what it wrote.
+    /// Lets `work` write to the run on every rank, in rounds for as long as that fills gaps. It commits what it wrote.
     pub(super) fn fill(
         &mut self,
         stage: &str,
-        work: impl FnOnce(&Self, &mut Writer, &dyn Progress) -> Result<()>,
+        work: impl Fn(&Self, &mut Writer, &Watch) -> Result<()>,
     ) -> Result<()> {
         let Self { team, progress, layout, .. } = *self;
         let free_page = team.lead(|| {
@@ -129,11 +130,22 @@ impl<'a> Store<'a> {
             self.pages.count()
         })?;
         let arrays = Arrays::for_writing(&self.folder, layout, team.size() > 1)?;
-        let mut writer = Writer::new(team, arrays, (&self.pages, free_page), Holdings::new(layout.samples));
+        let mut writer =
+            Writer::new(team, arrays, (self.pages.clone(), free_page), Holdings::new(layout.samples));
         progress.begin(stage, layout.rows());
         progress.skip(layout.rows() - self.missing());
-        team.alongside(progress, |watch| work(self, &mut writer, watch))?;
-        self.collect(writer.holdings)
+        let either = |any: &mut bool, other: bool| {
+            *any |= other;
+            Ok(())
+        };
+        loop {
+            let missing = self.missing();
+            team.alongside(progress, |watch| work(self, &mut writer, watch))?;
+            self.collect(std::mem::replace(&mut writer.holdings, Holdings::new(layout.samples)))?;
+            if [0, missing].contains(&self.missing()) || team.gather(progress.stopping(), either, Ok)? {
+                return Ok(());
+            }
+        }
     }
 
     /// Not an error, since space comes and goes on a shared disk.

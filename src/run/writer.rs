@@ -6,15 +6,16 @@ use super::pages::{CHUNKS_PER_PAGE, Pages};
 use crate::stats::{Forest, Node};
 use crate::team::Team;
 use crate::{Cadence, Result};
+use std::sync::Arc;
 use std::time::Instant;
 
 /// Rows wait until they are this many bytes, since parallel file systems are slow at small writes.
 const BYTES_PER_FLUSH: usize = 1 << 20;
 
 /// After an error it must not be used again: a sync that follows a failed one proves nothing.
-pub struct Writer<'a> {
+pub struct Writer {
     arrays: Arrays,
-    pages: &'a Pages,
+    pages: Arc<Pages>,
     ranks: u64,
     next_page: u64,
     waiting: Vec<Rows>,
@@ -26,12 +27,12 @@ pub struct Writer<'a> {
     pub holdings: Holdings,
 }
 
-impl<'a> Writer<'a> {
+impl Writer {
     /// The ranks take the pages from `free_page` on in turn.
     pub fn new(
         team: &Team,
         arrays: Arrays,
-        (pages, free_page): (&'a Pages, u64),
+        (pages, free_page): (Arc<Pages>, u64),
         holdings: Holdings,
     ) -> Self {
         Self {
