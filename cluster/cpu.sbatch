@@ -12,7 +12,7 @@
 #SBATCH --open-mode=append
 
 # Some versions of srun do not inherit --cpus-per-task.
-srun --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit boltzjump "$@" --device cpu
+srun --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" boltzjump "$@" --device cpu
 status=$?
 if [ $status -eq 75 ]; then
     scontrol requeue "$SLURM_JOB_ID"

@@ -268,7 +268,7 @@ fn nothing_is_overwritten() {
             .run(&format!("{command} --out run/positions.npy"))
             .fails(&["positions.npy", "already exists"]);
     }
-    scratch.run("sample water-1 --device cpu --out run/new/..").fails(&["another run"]);
+    scratch.run("sample water-1 --seed 1 --device cpu --out run/new/..").fails(&["another run"]);
     scratch.write("water-1.safetensors.checkpoint", "mine");
     scratch.run("fit water-1 --device cpu").fails(&["water-1.safetensors.checkpoint"]);
     scratch.run("mcmc gmm-2 --out run/energies.npy").fails(&["already exists"]);

@@ -133,6 +133,19 @@ fn damaged_samples_are_drawn_again() {
 }
 
 #[test]
+fn an_array_that_is_removed_or_cut_short_during_a_run_ends_it() {
+    let scratch = Scratch::new();
+    for out in ["removed", "cut"] {
+        let mut child =
+            scratch.start(&format!("sample water-1 --samples 1e8 --device cpu --threads 1 --out {out}"));
+        scratch.wait_for(&format!("{out}/chunks.bin"), &mut child);
+        let path = scratch.path(&format!("{out}/energies.npy.partial"));
+        if out == "cut" { fs::write(path, []) } else { fs::remove_file(path) }.unwrap();
+        Finished::of(child).fails(&["energies.npy", "during the run"]);
+    }
+}
+
+#[test]
 fn damaged_records_are_redone_or_named() {
     let scratch = Scratch::new();
     let halve = |name: &str| scratch.write(name, &scratch.read(name)[..scratch.read(name).len() / 2]);

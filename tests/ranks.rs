@@ -200,6 +200,9 @@ mod under_mpirun {
     fn ranks_that_disagree_or_are_not_joined_are_refused() {
         let scratch = Scratch::new();
         scratch
+            .run_as(mpirun(2, "mkdir -p $rank/run; cd $rank"), "sample water-1 --device cpu --out run")
+            .fails(&["all nodes share"]);
+        scratch
             .run_as(mpirun(2, "set -- \"$@\" --seed $rank"), "sample water-1 --device cpu")
             .fails(&["`seed`"]);
         scratch

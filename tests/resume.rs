@@ -20,15 +20,16 @@ fn a_signal_stops_a_run_and_the_same_command_finishes_it() {
     let (scratch, command) = (Scratch::new(), "sample water-1 --device cpu --out");
     scratch.run(&format!("{command} whole --samples 30000")).exits(0);
     for name in ["TERM", "USR1", "INT"] {
-        // Too long to end before the signal comes. The finished run is then still there to go back to.
         scratch.run(&format!("{command} {name} --samples 30000 --time-limit 0s")).exits(STOPPED);
         scratch.run(&format!("{command} {name} --samples 30000")).exits(0);
+        // Too long to end before the signal comes.
         let mut child = scratch.start(&format!("{command} {name} --samples 1e8"));
         scratch.wait_for(&format!("{name}/energies.npy.partial"), &mut child);
         signal(child.id(), name);
         Finished::of(child).exits(STOPPED);
         assert!(["summary.json", "energies.npy"].iter().all(|file| !scratch.path(name).join(file).exists()));
-        scratch.run(&format!("{command} {name} --samples 30000")).exits(0);
+        scratch.run(&format!("{command} {name} --samples 30000")).fails(&["lose work", "--shrink"]);
+        scratch.run(&format!("{command} {name} --samples 30000 --shrink")).exits(0);
         scratch.assert_same_run(name, "whole");
     }
 }
@@ -51,8 +52,14 @@ fn a_larger_count_extends_a_run() {
         for key in ["observables", "log_z", "pareto_k", "network_evaluations"] {
             assert_eq!(scratch.summary("grown")[key], scratch.summary("whole")[key]);
         }
-        run("grown", 2000).fails(&["2345", "2000", "cannot shrink"]);
-        ["grown", "whole"].iter().for_each(|out| std::fs::remove_dir_all(scratch.path(out)).unwrap());
+        run("grown", 2000).fails(&["2345", "2000", "lose work"]);
+        run("whole --shrink", 777).exits(0);
+        run("short", 777).exits(0);
+        assert!(scratch.read("whole/positions.npy") == scratch.read("short/positions.npy"));
+        assert_eq!(scratch.summary("whole")["observables"], scratch.summary("short")["observables"]);
+        ["grown", "whole", "short"]
+            .iter()
+            .for_each(|out| std::fs::remove_dir_all(scratch.path(out)).unwrap());
     }
 }
 

@@ -3,14 +3,15 @@
 use super::files::DRAFT_PREFIX;
 use super::{Journal, remove, replace, sync_folder};
 use crate::backend::Precision;
-use crate::team::Team;
+use crate::team::{ALONE, Team};
 use crate::{Error, Progress, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
+use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 const FORMAT_VERSION: u32 = 1;
 const LEDGER: &str = "run.json";
@@ -155,13 +156,27 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Takes a folder that is new, empty or of the same plan. `goal` may have grown, or be one that was reached.
+    /// Takes a folder that is new, empty or of the same plan. `goal` may have grown.
     pub fn claim(team: &Team, path: &Path, plan: Plan, goal: u64) -> Result<Self> {
         let mut lock = None;
-        let text = team.lead(|| {
-            lock = Some(Self::lock(path)?);
-            Ok(serde_json::json!(Self::resume(path, &plan, goal)?).to_string())
+        let (text, token) = team.lead(|| {
+            let file = lock.insert(Self::lock(path)?);
+            let token = format!("{:?}", SystemTime::now());
+            if team.size() > 1 {
+                let marked = file
+                    .set_len(0)
+                    .and_then(|()| file.write_all(token.as_bytes()))
+                    .and_then(|()| file.sync_data());
+                marked.map_err(Error::io(&path.join(LOCK)))?;
+            }
+            Ok((serde_json::json!(Self::resume(path, &plan, goal)?).to_string(), token))
         })?;
+        if !team.leads() && !fs::read(path.join(LOCK)).is_ok_and(|found| found == token.as_bytes()) {
+            return Err(Error::file(
+                path,
+                "this is not the first rank's folder; choose an --out that all nodes share",
+            ));
+        }
         let ledger: Ledger = serde_json::from_str(&text).map_err(|problem| Error::file(path, problem))?;
         let other_goal =
             (ledger.goal != goal).then(|| format!("`samples` is {} there and {goal} here", ledger.goal));
@@ -171,6 +186,13 @@ impl Folder {
             )));
         }
         Ok(Self { path: path.to_owned(), ledger, lock })
+    }
+
+    /// Lowers the goal of the run in a folder, if it is higher. Its next start drops the work past that.
+    pub fn shrink(path: &Path, goal: u64) -> Result<()> {
+        let Some(ledger) = Ledger::read(path)?.filter(|ledger| ledger.goal > goal) else { return Ok(()) };
+        Self::claim(&ALONE, path, ledger.plan, ledger.goal)?
+            .update(|ledger| (ledger.goal, ledger.reached) = (goal, None))
     }
 
     fn lock(path: &Path) -> Result<File> {
@@ -217,12 +239,15 @@ impl Folder {
             match name.starts_with(DRAFT_PREFIX) {
                 true => remove(&path.join(name))?,
                 false => {
-                    holds_work |=
-                        name != LEDGER && path.join(name).metadata().is_ok_and(|file| file.len() > 0)
+                    holds_work |= name != LEDGER
+                        && name != LOCK
+                        && path.join(name).metadata().is_ok_and(|file| file.len() > 0)
                 }
             }
         }
-        let Some(mut ledger) = Ledger::read(path)?.filter(|_| holds_work) else {
+        let Some(mut ledger) = Ledger::read(path)?.filter(|ledger| {
+            holds_work || (!ledger.chosen.is_null() && ledger.plan == *plan && ledger.goal <= goal)
+        }) else {
             let (plan, workers) = (plan.clone(), Vec::new());
             let ledger = Ledger {
                 format_version: FORMAT_VERSION,
@@ -242,9 +267,10 @@ impl Folder {
             );
             return Err(Error::file(path, problem));
         }
-        if goal < ledger.goal && ledger.reached != Some(goal) {
+        if goal < ledger.goal {
+            let way_out = if plan.command == "mcmc" { "" } else { " drop the others with --shrink," };
             let problem = format!(
-                "`samples` is {} there and {goal} here, and a run cannot shrink. Ask for at least as many, or choose another --out",
+                "`samples` is {} there and {goal} here, which would lose work. Ask for at least as many,{way_out} or choose another --out",
                 ledger.goal
             );
             return Err(Error::file(path, problem));

@@ -7,7 +7,7 @@ use crate::{Error, Result, Space, io};
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 pub const ARRAYS: usize = 3;
@@ -99,9 +99,12 @@ fn paths(folder: &Path, layout: Layout) -> impl Iterator<Item = (usize, PathBuf,
 }
 
 pub struct Arrays {
+    folder: PathBuf,
     layout: Layout,
     /// Each with its number.
     files: Vec<(usize, PathBuf, File)>,
+    /// The end of the last row that was written.
+    written: u64,
 }
 
 impl Arrays {
@@ -115,7 +118,7 @@ impl Arrays {
                 other => files.push((array, path.clone(), other.map_err(Error::io(&path))?)),
             }
         }
-        Ok(Self { layout, files })
+        Ok(Self { folder: folder.into(), layout, files, written: 0 })
     }
 
     /// Takes the names from arrays that were finished.
@@ -138,7 +141,12 @@ impl Arrays {
                 File::options().write(true).create(true).truncate(false).custom_flags(flags).open(&path);
             Ok((array, path.clone(), file.map_err(Error::io(&path))?))
         };
-        Ok(Self { layout, files: paths(folder, layout).map(open).collect::<Result<_>>()? })
+        Ok(Self {
+            folder: folder.into(),
+            layout,
+            files: paths(folder, layout).map(open).collect::<Result<_>>()?,
+            written: 0,
+        })
     }
 
     /// Passes the rows of a chunk to `take`, a few at a time, and tells whether they were what it vouches for.
@@ -155,7 +163,7 @@ impl Arrays {
             let mut part = Rows { range: first..first + count, bytes: Default::default() };
             for (array, path, file) in &self.files {
                 part.bytes[*array] = vec![0; (count * widths[*array]) as usize];
-                match file.read_exact_at(&mut part.bytes[*array], HEADER as u64 + first * widths[*array]) {
+                match file.read_exact_at(&mut part.bytes[*array], self.offset(*array, first)) {
                     Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(false),
                     other => other.map_err(Error::io(path))?,
                 }
@@ -167,35 +175,62 @@ impl Arrays {
     }
 
     /// Writes parts that follow one another, with one call for each array.
-    pub fn write(&self, parts: &[Rows]) -> Result<()> {
+    pub fn write(&mut self, parts: &[Rows]) -> Result<()> {
+        self.verify(self.written)?;
+        self.written = self.written.max(parts[parts.len() - 1].range.end);
         self.files.iter().try_for_each(|(array, path, file)| {
             let bytes = parts.iter().map(|part| &part.bytes[*array][..]).collect::<Vec<_>>().concat();
-            let offset = HEADER as u64 + parts[0].range.start * self.layout.widths()[*array];
-            file.write_all_at(&bytes, offset).map_err(Error::io(path))
+            file.write_all_at(&bytes, self.offset(*array, parts[0].range.start)).map_err(Error::io(path))
         })
     }
 
+    /// Refuses files that something else has removed, replaced, or cut to fewer `rows`.
+    fn verify(&self, rows: u64) -> Result<()> {
+        for (array, path, _) in paths(&self.folder, self.layout) {
+            let is_intact =
+                |(_, path, file): &(usize, PathBuf, File)| match (path.metadata(), file.metadata()) {
+                    (Ok(named), Ok(open)) => {
+                        named.ino() == open.ino() && (rows == 0 || open.len() >= self.offset(array, rows))
+                    }
+                    _ => false,
+                };
+            if !self.files.iter().find(|(number, ..)| *number == array).is_some_and(is_intact) {
+                return Err(Error::file(
+                    &path,
+                    "this array was removed or cut short during the run; repeat the command",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn offset(&self, array: usize, row: u64) -> u64 {
+        HEADER as u64 + row * self.layout.widths()[array]
+    }
+
     pub fn sync(&self) -> Result<()> {
+        self.verify(self.written)?;
         self.files.iter().try_for_each(|(_, path, file)| file.sync_data().map_err(Error::io(path)))
     }
 
     /// Gives full arrays their headers and their names. It leaves alone those that have them.
     pub fn finish(folder: &Path, layout: Layout) -> Result<()> {
-        for (array, path, file) in Self::for_reading(folder, layout)?.files {
-            let (header, length) =
-                (layout.header(array), HEADER as u64 + layout.rows() * layout.widths()[array]);
+        let arrays = Self::for_reading(folder, layout)?;
+        arrays.verify(layout.rows())?;
+        for &(array, ref path, ref file) in &arrays.files {
+            let (header, length) = (layout.header(array), arrays.offset(array, layout.rows()));
             let (whole, mut found) = (folder.join(NAMES[array]), [0; HEADER]);
             let mut finish = || {
                 file.read_exact_at(&mut found, 0)?;
                 if found != header[..] || file.metadata()?.len() != length {
-                    let file = File::options().write(true).open(&path)?;
+                    let file = File::options().write(true).open(path)?;
                     file.write_all_at(&header, 0)?;
                     file.set_len(length)?;
                     file.sync_all()?;
                 }
-                if path == whole { Ok(()) } else { fs::rename(&path, &whole) }
+                if *path == whole { Ok(()) } else { fs::rename(path, &whole) }
             };
-            finish().map_err(Error::io(&path))?;
+            finish().map_err(Error::io(path))?;
         }
         io::sync_folder(folder);
         Ok(())

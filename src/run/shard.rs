@@ -8,7 +8,7 @@ use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
-const MAX_SHARDS: u64 = 100_000;
+const MAX_SHARDS: u64 = 10_000;
 /// A block holds at most this fraction of the samples that its shard has before it.
 const BLOCKS_PER_DOUBLING: u64 = 32;
 

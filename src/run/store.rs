@@ -11,9 +11,18 @@ use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 /// The file that is written last, and removed first.
 pub const SUMMARY: &str = "summary.json";
+
+/// A check this short is finished in spite of a request to stop, so that the start gets some work done.
+const UNSTOPPABLE: Duration = Duration::from_secs(2);
+
+fn either(any: &mut bool, other: bool) -> Result<()> {
+    *any |= other;
+    Ok(())
+}
 
 /// Of all the samples in a folder.
 #[derive(Serialize, Deserialize)]
@@ -52,20 +61,28 @@ impl<'a> Store<'a> {
             holdings: holdings(),
             gaps: Vec::new(),
         };
-        let mut found = holdings();
+        let mut found = Some(holdings());
         if count > 0 {
             progress.begin("checking the stored samples", layout.rows());
             found = team.alongside(progress, |watch| store.check(team.share(count), watch))?;
         }
-        store.collect(found).map(|()| store)
+        team.gather(
+            found.is_none(),
+            either,
+            |is_stopped| if is_stopped { Err(Error::Stopped) } else { Ok(()) },
+        )?;
+        store.collect(found.ok_or(Error::Stopped)?).map(|()| store)
     }
 
     /// The chunks of some pages that match the arrays. It erases the others, which would match again once their
-    /// samples are drawn anew.
-    fn check(&self, pages: Range<u64>, progress: &dyn Progress) -> Result<Holdings> {
+    /// samples are drawn anew. There are none if it was stopped.
+    fn check(&self, pages: Range<u64>, progress: &dyn Progress) -> Result<Option<Holdings>> {
         let arrays = Arrays::for_reading(&self.folder, self.layout)?;
-        let (mut found, mut has_erased) = (Holdings::new(self.layout.samples), false);
+        let (mut found, started) = (Holdings::new(self.layout.samples), Instant::now());
         for page in pages {
+            if progress.stopping() && started.elapsed() > UNSTOPPABLE {
+                return Ok(None);
+            }
             let (mut chunks, mut sound) = (self.pages.read(page)?, Vec::new());
             let count = chunks.len();
             for (node, chunk) in chunks.drain(..) {
@@ -83,16 +100,12 @@ impl<'a> Store<'a> {
             }
             if sound.len() < count {
                 self.pages.write(page, &sound)?;
-                has_erased = true;
             }
             for (node, chunk) in sound {
                 found.chunks.insert(node, chunk).map_err(self.pages.overlap())?;
             }
         }
-        if has_erased {
-            self.pages.sync()?;
-        }
-        Ok(found)
+        self.pages.sync().map(|()| Some(found))
     }
 
     /// Adds every rank's holdings to the leader's, and tells all what is still missing.
@@ -134,10 +147,6 @@ impl<'a> Store<'a> {
             Writer::new(team, arrays, (self.pages.clone(), free_page), Holdings::new(layout.samples));
         progress.begin(stage, layout.rows());
         progress.skip(layout.rows() - self.missing());
-        let either = |any: &mut bool, other: bool| {
-            *any |= other;
-            Ok(())
-        };
         loop {
             let missing = self.missing();
             team.alongside(progress, |watch| work(self, &mut writer, watch))?;

@@ -98,12 +98,8 @@ pub enum DeviceCommand {
     Sample {
         /// A shipped model (water-1, water-3), a mixture for its exact score, or a model file
         model: PathBuf,
-        /// A larger number extends a run
-        #[arg(long, default_value = "10000", value_parser = count::<u64>)]
-        samples: u64,
-        /// A new folder, or that of this run [default: runs/SYSTEM-N]
-        #[arg(long, value_name = "DIR")]
-        out: Option<PathBuf>,
+        #[command(flatten)]
+        run: RunOptions,
         #[command(flatten)]
         sampler: SamplerChoice,
         /// Of a GPU's matrix products [default: fast, unless that would harm this model's weights]
@@ -124,12 +120,8 @@ pub enum DeviceCommand {
     Generate {
         /// A shipped model, a mixture for its exact score, or a model file
         model: PathBuf,
-        /// A larger number extends a run
-        #[arg(long, default_value = "10000", value_parser = count::<u64>)]
-        samples: u64,
-        /// A new folder, or that of this run [default: runs/SYSTEM-N]
-        #[arg(long, value_name = "DIR")]
-        out: Option<PathBuf>,
+        #[command(flatten)]
+        run: RunOptions,
         /// [default: one-step, or multistep with more --steps; heun if the model cannot jump]
         #[arg(long, value_enum)]
         sampler: Option<Generation>,
@@ -273,6 +265,19 @@ impl Command {
     pub fn is_divisible(&self) -> bool {
         matches!(self, Self::OnDevice(_)) && self.time_limit().is_some()
     }
+}
+
+#[derive(Clone, Args)]
+pub struct RunOptions {
+    /// A larger number extends the run in --out
+    #[arg(long, default_value = "10000", value_parser = count::<u64>)]
+    pub samples: u64,
+    /// A new folder, or that of this run [default: runs/SYSTEM-N]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Drop what the run in --out has past --samples
+    #[arg(long, requires = "out")]
+    pub shrink: bool,
 }
 
 #[derive(Clone, Args)]

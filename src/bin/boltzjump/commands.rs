@@ -1,6 +1,6 @@
 //! From arguments to the library's jobs.
 
-use crate::arguments::{Command, DeviceCommand, SamplerChoice, SourceFiles, StepChoice};
+use crate::arguments::{Command, DeviceCommand, RunOptions, SamplerChoice, SourceFiles, StepChoice};
 use crate::bar::Bar;
 use crate::stop::Stop;
 use crate::{Outcome, Seat, doctor, launch, report};
@@ -12,6 +12,7 @@ use boltzjump::job::{
 use boltzjump::model::Certificate;
 use boltzjump::sample::{BridgeSettings, Method};
 use boltzjump::target::{self, System, hmc};
+use boltzjump::team::Team;
 use boltzjump::{Progress, Result};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -76,8 +77,7 @@ fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> 
     match command {
         DeviceCommand::Sample {
             model,
-            samples,
-            out,
+            run,
             precision,
             no_positions,
             shard,
@@ -90,20 +90,19 @@ fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> 
                 steps,
                 network,
                 precision,
-                samples,
+                samples: run.samples,
                 seed,
                 positions: !no_positions,
                 shard,
             };
-            let summary = job.sample(&model, sampling, folder(&out))?;
+            let summary = job.sample(&model, sampling, folder(&run, job.team)?)?;
             Ok(Outcome::new(report::sample(&model.system, &summary), summary.certified))
         }
-        DeviceCommand::Generate {
-            model, samples, out, sampler, choice, times, gamma, fresh, eta, ..
-        } => {
+        DeviceCommand::Generate { model, run, sampler, choice, times, gamma, fresh, eta, .. } => {
             let (model, StepChoice { steps, network, seed }) = (job::open_model(&model)?, choice);
-            let generating = Generating { sampler, network, steps, times, gamma, fresh, eta, samples, seed };
-            let summary = job.generate(&model, &generating, folder(&out))?;
+            let generating =
+                Generating { sampler, network, steps, times, gamma, fresh, eta, samples: run.samples, seed };
+            let summary = job.generate(&model, &generating, folder(&run, job.team)?)?;
             Ok(Outcome::new(report::generate(&model.system, &summary), true))
         }
         DeviceCommand::Jump { model, file, from, to, out, network, .. } => {
@@ -149,6 +148,8 @@ fn open(SourceFiles { from, data, .. }: SourceFiles) -> Result<Sources> {
     Ok(Sources { from: from.as_deref().map(job::open_model).transpose()?, data })
 }
 
-fn folder(out: &Option<PathBuf>) -> Out<'_> {
-    out.as_ref().map_or(Out::Under("runs".as_ref()), Out::from)
+fn folder<'a>(RunOptions { samples, out, shrink }: &'a RunOptions, team: &Team) -> Result<Out<'a>> {
+    let Some(out) = out else { return Ok(Out::Under("runs".as_ref())) };
+    team.lead(|| if *shrink { io::Folder::shrink(out, *samples) } else { Ok(()) })?;
+    Ok(out.into())
 }
