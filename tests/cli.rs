@@ -3,8 +3,8 @@
 mod program;
 
 use approx::assert_relative_eq;
-use boltzjump::job::{self, Recipe};
-use boltzjump::model::{Model, Role};
+use boltzjump::internals::job::{self, Recipe};
+use boltzjump::internals::model::{Model, Role};
 use program::{Scratch, recipe};
 use std::path::Path;
 

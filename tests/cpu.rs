@@ -3,9 +3,9 @@
 mod reference;
 mod suite;
 
-use boltzjump::backend::Precision;
-use boltzjump::backend::check;
-use boltzjump::backend::cpu::Cpu;
+use boltzjump::internals::backend::Precision;
+use boltzjump::internals::backend::check;
+use boltzjump::internals::backend::cpu::Cpu;
 
 #[test]
 fn operations_match_the_specification() {

@@ -4,11 +4,12 @@ mod emulator;
 mod reference;
 mod suite;
 
-use boltzjump::backend::check::{self, Case};
-use boltzjump::backend::cpu::Cpu;
-use boltzjump::backend::cuda::{Cuda, Tiling};
-use boltzjump::backend::*;
-use boltzjump::{Error, Space};
+use boltzjump::Error;
+use boltzjump::internals::Space;
+use boltzjump::internals::backend::check::{self, Case};
+use boltzjump::internals::backend::cpu::Cpu;
+use boltzjump::internals::backend::cuda::{Cuda, Tiling};
+use boltzjump::internals::backend::*;
 use emulator::{Build, Emulator, Switch, tools};
 use rand::RngExt;
 use reference::Reference;

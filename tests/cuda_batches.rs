@@ -3,17 +3,17 @@
 mod emulator;
 mod reference;
 
-use boltzjump::autograd::{Tape, Value};
-use boltzjump::backend::cuda::Cuda;
-use boltzjump::backend::{Backend, Basis, LinearisedMap, Noise, Precision};
-use boltzjump::io::Journal;
-use boltzjump::job::{Job, Sampling, draw_frames, open_model};
-use boltzjump::model::flow::{Jump, Solver};
-use boltzjump::model::{DdpmVariances, Model, Role, Route};
-use boltzjump::nets::Network;
-use boltzjump::sample::{Jacobian, Rounding, Sampler, Test, ddpm, log_densities};
-use boltzjump::team::ALONE;
-use boltzjump::train::{Data, Denoising, Snapshot, Trainer};
+use boltzjump::internals::autograd::{Tape, Value};
+use boltzjump::internals::backend::cuda::Cuda;
+use boltzjump::internals::backend::{Backend, Basis, LinearisedMap, Noise, Precision};
+use boltzjump::internals::io::Journal;
+use boltzjump::internals::job::{Job, Sampling, draw_frames, open_model};
+use boltzjump::internals::model::flow::{Jump, Solver};
+use boltzjump::internals::model::{DdpmVariances, Model, Role, Route};
+use boltzjump::internals::nets::Network;
+use boltzjump::internals::sample::{Jacobian, Rounding, Sampler, Test, ddpm, log_densities};
+use boltzjump::internals::team::ALONE;
+use boltzjump::internals::train::{Data, Denoising, Snapshot, Trainer};
 use emulator::{Build, Emulator, Switch, tools};
 use nalgebra::{DMatrix, DVector};
 use rayon::prelude::*;

@@ -1,7 +1,8 @@
 //! Writing files safely, and reading frames.
 
-use boltzjump::io::{self, NpyWriter};
-use boltzjump::{Result, Space};
+use boltzjump::Result;
+use boltzjump::internals::Space;
+use boltzjump::internals::io::{self, NpyWriter};
 use std::fs;
 use std::path::{Path, PathBuf};
 use tempfile::tempdir;

@@ -1,13 +1,13 @@
 //! Each loss and its gradient against PyTorch, and the models' boundary conditions.
 
-use boltzjump::autograd::Tape;
-use boltzjump::backend::{Backend, Graph, Length, Noise, Precision, cpu::Cpu};
-use boltzjump::job::LossSettings;
-use boltzjump::model::flow::Jump;
-use boltzjump::model::{BridgeStep, BridgeTimes, Model, Role, Scaling, Trained};
-use boltzjump::nets::{Architecture, Design, Kind, Topology};
-use boltzjump::target::System;
-use boltzjump::train::{Batch, Tally};
+use boltzjump::internals::autograd::Tape;
+use boltzjump::internals::backend::{Backend, Graph, Length, Noise, Precision, cpu::Cpu};
+use boltzjump::internals::job::LossSettings;
+use boltzjump::internals::model::flow::Jump;
+use boltzjump::internals::model::{BridgeStep, BridgeTimes, Model, Role, Scaling, Trained};
+use boltzjump::internals::nets::{Architecture, Design, Kind, Topology};
+use boltzjump::internals::target::System;
+use boltzjump::internals::train::{Batch, Tally};
 use half::f16;
 use serde::Deserialize;
 use std::collections::BTreeMap;

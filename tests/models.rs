@@ -2,9 +2,9 @@
 
 mod program;
 
-use boltzjump::io::NpyWriter;
-use boltzjump::job::Recipe;
-use boltzjump::model::{Model, Role};
+use boltzjump::internals::io::NpyWriter;
+use boltzjump::internals::job::Recipe;
+use boltzjump::internals::model::{Model, Role};
 use program::Scratch;
 use std::path::Path;
 

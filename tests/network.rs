@@ -3,13 +3,13 @@
 mod reference;
 
 use approx::assert_relative_eq;
-use boltzjump::autograd::{Tape, Value};
-use boltzjump::backend::cpu::Cpu;
-use boltzjump::backend::*;
-use boltzjump::model::flow::Jump;
-use boltzjump::model::{Role, Scaling};
-use boltzjump::nets::{Architecture, Design, Kind, Network, Topology};
-use boltzjump::target::System;
+use boltzjump::internals::autograd::{Tape, Value};
+use boltzjump::internals::backend::cpu::Cpu;
+use boltzjump::internals::backend::*;
+use boltzjump::internals::model::flow::Jump;
+use boltzjump::internals::model::{Role, Scaling};
+use boltzjump::internals::nets::{Architecture, Design, Kind, Network, Topology};
+use boltzjump::internals::target::System;
 use nalgebra::{DMatrix, Matrix3, Rotation3, Vector3};
 use rand::RngExt;
 use reference::{Reference, tensor};

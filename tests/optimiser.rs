@@ -1,8 +1,8 @@
 //! The optimiser's rates, against PyTorch and against their definitions.
 
 use approx::assert_relative_eq;
-use boltzjump::autograd::{Algorithm, Optimiser, OptimiserSettings, Schedule};
-use boltzjump::backend::{Backend, cpu::Cpu};
+use boltzjump::internals::autograd::{Algorithm, Optimiser, OptimiserSettings, Schedule};
+use boltzjump::internals::backend::{Backend, cpu::Cpu};
 
 /// The weights and their average after descending `Σ x⁴/4` from `(1, −2)`.
 fn descend(algorithm: Algorithm, steps: u64, ema: f64) -> [Vec<f32>; 2] {

@@ -2,9 +2,9 @@
 
 mod program;
 
-use boltzjump::backend::cpu::Cpu;
-use boltzjump::job::{Job, Sampling, open_model};
-use boltzjump::team::{Link, Team};
+use boltzjump::internals::backend::cpu::Cpu;
+use boltzjump::internals::job::{Job, Sampling, open_model};
+use boltzjump::internals::team::{Link, Team};
 use boltzjump::{Error, Result};
 use program::Scratch;
 use std::collections::HashMap;
@@ -66,8 +66,11 @@ fn a_hundred_ranks_draw_the_same_run_and_exchange_no_samples() {
     };
     let teams = (0..100).map(|rank| Team::new(rank, 100, |other| connect(rank, other))).collect();
     let (scratch, model, cpu) = (Scratch::new(), open_model("gmm-2".as_ref()).unwrap(), Cpu::default());
-    let sampling =
-        Sampling { method: boltzjump::sample::Method::Ddpm, steps: Some(2), ..Sampling::default() };
+    let sampling = Sampling {
+        method: boltzjump::internals::sample::Method::Ddpm,
+        steps: Some(2),
+        ..Sampling::default()
+    };
     let outcomes = on_threads(teams, |team| {
         let job = Job { backend: &cpu, progress: &(), team };
         let sample = |samples| job.sample(&model, Sampling { samples, ..sampling }, &scratch.path("shared"));

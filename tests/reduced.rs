@@ -1,14 +1,14 @@
 //! The systems in reduced units, the analytic score, and the Wasserstein distance, against outside references.
 
 use approx::assert_relative_eq;
-use boltzjump::backend::{Precision, cpu::Cpu};
-use boltzjump::io::Journal;
-use boltzjump::job::{Job, Tuning, draw_frames, open_model};
-use boltzjump::model::{DdpmVariances, Model, Role, Route};
-use boltzjump::sample::*;
-use boltzjump::stats::{Estimate, squared_wasserstein};
-use boltzjump::target::System;
-use boltzjump::target::hmc;
+use boltzjump::internals::backend::{Precision, cpu::Cpu};
+use boltzjump::internals::io::Journal;
+use boltzjump::internals::job::{Job, Tuning, draw_frames, open_model};
+use boltzjump::internals::model::{DdpmVariances, Model, Role, Route};
+use boltzjump::internals::sample::*;
+use boltzjump::internals::stats::{Estimate, squared_wasserstein};
+use boltzjump::internals::target::System;
+use boltzjump::internals::target::hmc;
 use serde::Deserialize;
 
 const Z_BOUND: f64 = 4.0;

@@ -1,11 +1,13 @@
 //! The samplers' estimates, against references that share no code with the engine.
 
-use boltzjump::backend::{Precision, cpu::Cpu};
-use boltzjump::io::Journal;
-use boltzjump::job::{draw_frames, open_model};
-use boltzjump::model::{DdpmVariances, Model, Role, Route};
-use boltzjump::sample::{Jacobian, Sampler, Samples, Test, bridge, ddpm, log_likelihoods, out_of_reach};
-use boltzjump::stats::{Estimate, WeightedStats};
+use boltzjump::internals::backend::{Precision, cpu::Cpu};
+use boltzjump::internals::io::Journal;
+use boltzjump::internals::job::{draw_frames, open_model};
+use boltzjump::internals::model::{DdpmVariances, Model, Role, Route};
+use boltzjump::internals::sample::{
+    Jacobian, Sampler, Samples, Test, bridge, ddpm, log_likelihoods, out_of_reach,
+};
+use boltzjump::internals::stats::{Estimate, WeightedStats};
 
 const Z_BOUND: f64 = 4.0;
 const SEED: u64 = 7;

@@ -2,7 +2,7 @@
 
 mod program;
 
-use boltzjump::run::Shard;
+use boltzjump::internals::run::Shard;
 use program::Scratch;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;

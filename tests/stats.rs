@@ -1,7 +1,7 @@
 //! Weighted estimates, chain diagnostics and confidence limits.
 
 use approx::{assert_abs_diff_eq, assert_relative_eq};
-use boltzjump::stats::{Forest, Mixing, Node, Overlap, WeightedStats, clopper_pearson_upper};
+use boltzjump::internals::stats::{Forest, Mixing, Node, Overlap, WeightedStats, clopper_pearson_upper};
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_xoshiro::Xoshiro256PlusPlus;

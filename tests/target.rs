@@ -1,12 +1,12 @@
 //! The force field against OpenMM and its own symmetries, and HMC against known means.
 
 use approx::assert_relative_eq;
-use boltzjump::Progress;
-use boltzjump::Space;
-use boltzjump::io::Journal;
-use boltzjump::stats::{Estimate, Mixing};
-use boltzjump::target::hmc::{self, Draws, Settings};
-use boltzjump::target::{Molecules, System, Target};
+use boltzjump::internals::Progress;
+use boltzjump::internals::Space;
+use boltzjump::internals::io::Journal;
+use boltzjump::internals::stats::{Estimate, Mixing};
+use boltzjump::internals::target::hmc::{self, Draws, Settings};
+use boltzjump::internals::target::{Molecules, System, Target};
 use nalgebra::{Rotation3, Vector3};
 use serde::Deserialize;
 use serde_json::json;

@@ -3,15 +3,15 @@
 use crate::meter::{Meter, Work};
 use crate::oracle;
 use crate::subject::{SEED, random_weights};
-use boltzjump::autograd::OptimiserSettings;
-use boltzjump::backend::{Backend, Mode, Peak, cpu::Cpu};
-use boltzjump::io::Journal;
-use boltzjump::job::{LossSettings, Recipe, draw_frames, open_model};
-use boltzjump::model::{Model, Role};
-use boltzjump::nets::{Architecture, Design, Kind};
-use boltzjump::target::System;
-use boltzjump::team::ALONE;
-use boltzjump::train::{Data, Objective, Snapshot, Trainer};
+use boltzjump::internals::autograd::OptimiserSettings;
+use boltzjump::internals::backend::{Backend, Mode, Peak, cpu::Cpu};
+use boltzjump::internals::io::Journal;
+use boltzjump::internals::job::{LossSettings, Recipe, draw_frames, open_model};
+use boltzjump::internals::model::{Model, Role};
+use boltzjump::internals::nets::{Architecture, Design, Kind};
+use boltzjump::internals::target::System;
+use boltzjump::internals::team::ALONE;
+use boltzjump::internals::train::{Data, Objective, Snapshot, Trainer};
 use std::time::Instant;
 
 const FRAMES: usize = 20_000;

@@ -9,9 +9,9 @@ mod oracle;
 mod parts;
 mod subject;
 
-use boltzjump::backend::cpu::Cpu;
-use boltzjump::backend::cuda::Cuda;
-use boltzjump::backend::{Backend, Peak};
+use boltzjump::internals::backend::cpu::Cpu;
+use boltzjump::internals::backend::cuda::Cuda;
+use boltzjump::internals::backend::{Backend, Peak};
 use criterion::Criterion;
 use meter::Meter;
 use std::time::Duration;

@@ -1,6 +1,6 @@
 //! Times work through criterion, and reports its rate and its share of the device's measured peak.
 
-use boltzjump::backend::Peak;
+use boltzjump::internals::backend::Peak;
 use criterion::{Criterion, SamplingMode};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::cell::OnceCell;

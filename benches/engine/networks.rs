@@ -3,11 +3,11 @@
 use crate::meter::{Meter, Work};
 use crate::subject::{SEED, Subject};
 use crate::{losses, oracle};
-use boltzjump::autograd::Tape;
-use boltzjump::backend::{Backend, Basis, Mode, Noise, Peak, Precision, spread, tiles};
-use boltzjump::model::{Model, Route};
-use boltzjump::sample::{Jacobian, Sampler, Samples, Test};
-use boltzjump::train::{Data, Denoising};
+use boltzjump::internals::autograd::Tape;
+use boltzjump::internals::backend::{Backend, Basis, Mode, Noise, Peak, Precision, spread, tiles};
+use boltzjump::internals::model::{Model, Route};
+use boltzjump::internals::sample::{Jacobian, Sampler, Samples, Test};
+use boltzjump::internals::train::{Data, Denoising};
 use rayon::prelude::*;
 use std::sync::LazyLock;
 

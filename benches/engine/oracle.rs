@@ -3,13 +3,13 @@
 use crate::meter::folder;
 use crate::networks::TIMES;
 use crate::subject::SEED;
-use boltzjump::autograd::{Tape, Value};
-use boltzjump::backend::{Backend, Distance, Noise, Precision, Scale, cpu::Cpu};
-use boltzjump::job::LossSettings;
-use boltzjump::model::{Model, Route};
-use boltzjump::nets::Design;
-use boltzjump::sample::{Jacobian, Sampler, Test};
-use boltzjump::train::{Batch, Data, Levels, Place, Tally};
+use boltzjump::internals::autograd::{Tape, Value};
+use boltzjump::internals::backend::{Backend, Distance, Noise, Precision, Scale, cpu::Cpu};
+use boltzjump::internals::job::LossSettings;
+use boltzjump::internals::model::{Model, Route};
+use boltzjump::internals::nets::Design;
+use boltzjump::internals::sample::{Jacobian, Sampler, Test};
+use boltzjump::internals::train::{Batch, Data, Levels, Place, Tally};
 use safetensors::tensor::{Dtype, TensorView};
 
 const SAMPLES: usize = 3;
@@ -93,5 +93,8 @@ fn write<'a>(
         &folder().join(format!("{name}-results.safetensors")),
     )
     .unwrap();
-    boltzjump::io::replace(&folder().join(format!("{name}.safetensors")), |file| model.write(file)).unwrap();
+    boltzjump::internals::io::replace(&folder().join(format!("{name}.safetensors")), |file| {
+        model.write(file)
+    })
+    .unwrap();
 }

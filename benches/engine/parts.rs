@@ -3,11 +3,11 @@
 use crate::meter::{Meter, Work};
 use crate::networks::full_batch;
 use crate::subject::SEED;
-use boltzjump::backend::{Backend, Mode, Noise, Peak, Precision, Quadratic, spread};
-use boltzjump::io::Journal;
-use boltzjump::job::{draw_frames, open_model};
-use boltzjump::model::{DdpmVariances, Model, Role};
-use boltzjump::sample::{Markov, Sampler, Samples, bridge, ddpm};
+use boltzjump::internals::backend::{Backend, Mode, Noise, Peak, Precision, Quadratic, spread};
+use boltzjump::internals::io::Journal;
+use boltzjump::internals::job::{draw_frames, open_model};
+use boltzjump::internals::model::{DdpmVariances, Model, Role};
+use boltzjump::internals::sample::{Markov, Sampler, Samples, bridge, ddpm};
 use rayon::prelude::*;
 
 const SUBJECT: &str = "water-3";

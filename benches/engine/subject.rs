@@ -1,11 +1,11 @@
 //! The models that are timed: the shipped trimer, and networks of other sizes with random weights.
 
-use boltzjump::Space;
-use boltzjump::backend::{Graph, Length, Noise};
-use boltzjump::job::open_model;
-use boltzjump::model::{Model, Role, Route, Scaling, Trained};
-use boltzjump::nets::{Architecture, Design, Kind, Topology};
-use boltzjump::target::{PairPotential, Particles, System};
+use boltzjump::internals::Space;
+use boltzjump::internals::backend::{Graph, Length, Noise};
+use boltzjump::internals::job::open_model;
+use boltzjump::internals::model::{Model, Role, Route, Scaling, Trained};
+use boltzjump::internals::nets::{Architecture, Design, Kind, Topology};
+use boltzjump::internals::target::{PairPotential, Particles, System};
 use half::f16;
 use rand_distr::{Distribution, StandardNormal};
 

@@ -55,11 +55,13 @@ impl Layout {
 pub enum Precision {
     /// A GPU rounds operands to 11 significant bits for its tensor cores
     Fast,
-    /// Tangents as in `Fast`, and all else as in `Full`
-    #[cfg_attr(feature = "cli", value(skip))]
-    FastTangents,
     /// Nearly as good as f32 operands
     Full,
+    /// Tangents as in `Fast`, and all else as in `Full`
+    #[cfg_attr(feature = "cli", value(skip))]
+    #[doc(hidden)]
+    #[serde(skip)]
+    FastTangents,
 }
 
 /// The kind of network call whose tile size is wanted.
@@ -288,4 +290,12 @@ pub struct AdamStep {
     pub adaptive_rate: f32,
     pub decay: f32,
     pub average_rate: f32,
+}
+
+impl std::str::FromStr for Precision {
+    type Err = crate::Error;
+
+    fn from_str(name: &str) -> crate::Result<Self> {
+        crate::error::by_name("precision", name)
+    }
 }

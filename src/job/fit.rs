@@ -1,15 +1,17 @@
 //! From a system to a tuned model: data, denoiser, BCTM, finish and tuning.
 
+use super::corpus::{Corpus, Division};
 use super::stage::Records;
 use super::train::{JOURNAL, Material, Start, is_spent};
 use super::{Job, LossSettings, Recipe, Sources, Tuning};
 use crate::autograd::OptimiserSettings;
 use crate::backend::Backend;
 use crate::error::require;
-use crate::io::{Folder, Plan};
-use crate::model::{Model, Role};
+use crate::io::{Folder, Journal, Plan};
+use crate::model::{Certificate, Model, Role};
 use crate::nets::{Architecture, Kind};
-use crate::target::System;
+use crate::target::{Custom, System};
+use crate::train::Data;
 use crate::{Error, Result, io};
 use std::path::Path;
 use std::time::Instant;
@@ -56,6 +58,23 @@ fn stages(system: &System, Fitting { forces, seed, .. }: Fitting) -> [Recipe; 3]
     ]
 }
 
+/// More frames tell a good route from a bad one more surely, and small systems can afford them.
+fn tuning(system: &System, seed: u64) -> Tuning {
+    Tuning {
+        seed,
+        frames: Tuning::default().frames.max(TUNING_FREEDOMS / system.space().freedoms()),
+        ..Tuning::default()
+    }
+}
+
+pub fn check_minutes(minutes: Option<f64>) -> Result<()> {
+    require!(
+        minutes.is_none_or(|minutes| minutes > 0.0 && minutes <= MAX_MINUTES),
+        "the minutes must be above 0 and at most {MAX_MINUTES}"
+    );
+    Ok(())
+}
+
 /// The model at `out`, if a fit of this plan left it there. Any other file is in the way.
 fn finished(out: &Path, plan: &Plan) -> Result<Option<Vec<u8>>> {
     let Some(model) = Model::load(out).ok() else { return io::check_free(out).map(|()| None) };
@@ -75,10 +94,7 @@ impl<B: Backend> Job<'_, B> {
     pub fn fit(&self, system: System, fitting: Fitting, sources: Sources, out: &Path) -> Result<Model> {
         let Fitting { minutes, forces, seed } = fitting;
         system.target()?;
-        require!(
-            minutes.is_none_or(|minutes| minutes > 0.0 && minutes <= MAX_MINUTES),
-            "--minutes must be above 0 and at most {MAX_MINUTES}"
-        );
+        check_minutes(minutes)?;
         let settings = serde_json::json!({ "system": system.to_string(), "minutes": minutes, "forces": forces, "seed": seed });
         let (recipes, start) = (stages(&system, fitting), Start::new(system, sources)?);
         let plan = start.plan("fit", settings)?;
@@ -105,43 +121,72 @@ impl<B: Backend> Job<'_, B> {
         &self,
         folder: &mut Folder,
         start: Start,
-        mut recipes: [Recipe; 3],
+        recipes: [Recipe; 3],
         fitting: Fitting,
     ) -> Result<Model> {
         let journal = &folder.journal(JOURNAL, self.progress)?;
         let (mut model, data) = self.prepare((folder, journal), start, &recipes[0])?;
+        let records = Some(Records { folder: &folder.path, log: false });
+        self.train_stages(&mut model, &data, (recipes, fitting.minutes), (records, journal))?;
+        let tuning = tuning(&model.system, fitting.seed);
+        Model::from_bytes(
+            &self
+                .team
+                .lead(|| self.tune_by(&mut model, tuning, None, journal).and_then(|()| model.to_bytes()))?,
+        )
+    }
+
+    /// Fits a caller's own system, and stores nothing. The model is left without the caller's energy.
+    pub fn fit_to(&self, corpus: Corpus, minutes: Option<f64>, seed: u64) -> Result<Model> {
+        let (system, journal) = (System::Custom(corpus.system.clone()), &Journal::unkept(self.progress));
+        let tuning = tuning(&system, seed);
+        let Division { frames, forces, tuning: held_out } = corpus.divide(tuning.frames);
+        let mut recipes = stages(&system, Fitting { minutes, forces: forces.is_some(), seed });
+        recipes.iter_mut().for_each(|recipe| recipe.frames = frames.len() / system.space().coordinates());
+        let mut model = Model::untrained(system, &frames)?;
+        let data = Material {
+            data: Data::with_forces(self.backend, &model, &frames, forces.as_deref())?,
+            held_out: Vec::new(),
+        };
+        self.train_stages(&mut model, &data, (recipes, minutes), (None, journal))?;
+        if model.system.target().is_ok() {
+            let frames = held_out[0].frames.len() / model.space().coordinates();
+            self.tune_by(&mut model, Tuning { frames, ..tuning }, Some(held_out), journal)?;
+        } else {
+            model.jacobian =
+                Vec::from_iter(model.trained(Role::Finished)?.route.clone().map(Certificate::unmeasured));
+        }
+        Ok(Model { system: System::Custom(Custom { energy: Default::default(), ..corpus.system }), ..model })
+    }
+
+    fn train_stages(
+        &self,
+        model: &mut Model,
+        data: &Material<B>,
+        (mut recipes, minutes): ([Recipe; 3], Option<f64>),
+        (records, journal): (Option<Records>, &Journal),
+    ) -> Result<()> {
         // A model to start from keeps its denoiser's shape.
         if let Some(trained) =
             model.networks.get(&Role::Denoiser).filter(|trained| trained.architecture.kind != Kind::Exact)
         {
             recipes.iter_mut().for_each(|recipe| recipe.network = Some(trained.architecture.into()));
         }
-        if let Some(minutes) = fitting.minutes {
+        if let Some(minutes) = minutes {
             let seconds =
-                self.shared_step(journal, "timing", || self.estimate_seconds(&model, &data, &recipes))?;
+                self.shared_step(journal, "timing", || self.estimate_seconds(model, data, &recipes))?;
             let stretch = 60.0 * minutes / seconds;
             recipes
                 .iter_mut()
                 .for_each(|recipe| recipe.steps = (recipe.steps as f64 * stretch).ceil() as u64);
         }
         for recipe in &recipes {
-            let train = || {
-                self.train_stage(
-                    &mut model,
-                    &data,
-                    recipe,
-                    Some(Records { folder: &folder.path, log: false }),
-                )?;
-                model.to_bytes()
-            };
-            model = Model::from_bytes(&self.shared_step(journal, "model", train)?)?;
+            let train = || self.train_stage(model, data, recipe, records).and_then(|()| model.to_bytes());
+            let trained = Model::from_bytes(&self.shared_step(journal, "model", train)?)?;
+            // Bytes cannot hold a caller's energy.
+            *model = Model { system: model.system.clone(), ..trained };
         }
-        // More frames tell a good route from a bad one more surely, and small systems can afford them.
-        let frames = Tuning::default().frames.max(TUNING_FREEDOMS / model.space().freedoms());
-        let tuning = Tuning { seed: fitting.seed, frames, ..Tuning::default() };
-        Model::from_bytes(
-            &self.team.lead(|| self.tune_by(&mut model, tuning, journal).and_then(|()| model.to_bytes()))?,
-        )
+        Ok(())
     }
 
     /// Times a few steps of each stage on a copy of the model.

@@ -1,5 +1,6 @@
 //! Whole jobs, from settings to files: what the commands do.
 
+mod corpus;
 mod distance;
 mod evaluate;
 mod fit;
@@ -21,9 +22,10 @@ mod train;
 mod tune;
 mod weigh;
 
+pub use corpus::Corpus;
 pub use distance::{Distances, wasserstein};
 pub use evaluate::{Evaluating, Evaluation};
-pub use fit::Fitting;
+pub use fit::{Fitting, check_minutes};
 pub use frames::{Frames, MIN_FRAMES, draw_frames, read_frames, require_array};
 pub use generate::{Generated, Generating, Generation};
 pub use jump::Jumping;

@@ -1,18 +1,18 @@
 //! From what a run asks for to the sampler that it gets.
 
 use super::{Job, Sampling, Tuning};
-use crate::Result;
 use crate::backend::{Backend, Precision};
 use crate::io::Journal;
 use crate::model::{BridgeTimes, Certificate, DdpmVariances, Model, Role};
 use crate::sample::{Jacobian, Method, Rounding, Sampler, Test, bridge, ddpm};
+use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 pub(super) const DDPM_STEPS: usize = 400;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Times {
+pub(crate) enum Times {
     Jacobian(Certificate),
     Bridge(BridgeTimes),
     Ddpm(DdpmVariances),
@@ -85,6 +85,10 @@ impl std::fmt::Display for Times {
     }
 }
 
+fn tune_options(Sampling { method, steps, .. }: Sampling) -> String {
+    format!("--method {method}") + &steps.map_or(String::new(), |steps| format!(" --steps {steps}"))
+}
+
 impl<B: Backend> Job<'_, B> {
     /// That which was `asked` for, or else fast unless its rounding would harm the weights.
     pub(super) fn precision(
@@ -95,6 +99,8 @@ impl<B: Backend> Job<'_, B> {
     ) -> Result<Precision> {
         match (B::ROUNDS, asked, times) {
             (false, ..) => Ok(Precision::Full),
+            // The harm cannot be measured without weights.
+            (true, None, Times::Jacobian(_)) if model.system.target().is_err() => Ok(Precision::Full),
             (true, None, Times::Jacobian(certificate)) => {
                 let rounding = Rounding::measure(self.backend, model, &certificate.route)?;
                 if rounding.is_harmless() {
@@ -107,13 +113,23 @@ impl<B: Backend> Job<'_, B> {
         }
     }
 
+    /// The model's times that fit and their precision, on a device that has been checked.
+    pub(crate) fn stored_setting(&self, model: &Model, sampling: Sampling) -> Result<(Times, Precision)> {
+        let times = Times::stored(model, sampling)?.ok_or_else(|| {
+            let (method, option) = (sampling.method, tune_options(sampling));
+            Error::Invalid(format!("the model was not tuned for these steps of {method}; `boltzjump tune MODEL {option} --out FILE` makes one that is"))
+        })?;
+        self.check_device_for(model)?;
+        self.precision(model, &times, sampling.precision).map(|precision| (times, precision))
+    }
+
     /// For a model that has no stored times that fit.
     pub(super) fn tuned_times(&self, model: &Model, sampling: Sampling, journal: &Journal) -> Result<Times> {
         let (Sampling { method, steps, network, .. }, mut tuned) = (sampling, model.clone());
-        self.tune_by(&mut tuned, Tuning { method, steps, network, ..Tuning::default() }, journal)?;
-        let option = steps.map_or(String::new(), |steps| format!(" --steps {steps}"));
+        self.tune_by(&mut tuned, Tuning { method, steps, network, ..Tuning::default() }, None, journal)?;
+        let option = tune_options(sampling);
         self.progress.note(&format!(
-            "tuned for this run only; `boltzjump tune MODEL --method {method}{option} --out FILE` keeps the result"
+            "tuned for this run only; `boltzjump tune MODEL {option} --out FILE` keeps the result"
         ));
         Ok(Times::stored(&tuned, sampling)?.expect("tuning stores the times that it was asked for"))
     }

@@ -2,7 +2,7 @@
 
 use super::frames::Purpose;
 use super::setting::DDPM_STEPS;
-use super::{Job, MIN_FRAMES, draw_frames};
+use super::{Frames, Job, MIN_FRAMES, draw_frames};
 use crate::backend::Backend;
 use crate::error::require;
 use crate::io::Journal;
@@ -50,10 +50,17 @@ fn store<T>(list: &mut Vec<T>, new: T, steps: fn(&T) -> usize, default: bool) {
 impl<B: Backend> Job<'_, B> {
     /// Adds tuned times to `model`.
     pub fn tune(&self, model: &mut Model, tuning: Tuning) -> Result<()> {
-        self.tune_by(model, tuning, &Journal::unkept(self.progress))
+        self.tune_by(model, tuning, None, &Journal::unkept(self.progress))
     }
 
-    pub(super) fn tune_by(&self, model: &mut Model, tuning: Tuning, journal: &Journal) -> Result<()> {
+    /// `given` are frames to choose with and to measure the bias, in place of new ones.
+    pub(super) fn tune_by(
+        &self,
+        model: &mut Model,
+        tuning: Tuning,
+        given: Option<[Frames; 2]>,
+        journal: &Journal,
+    ) -> Result<()> {
         let (Tuning { method, steps, network, bridge, frames: count, seed }, started) =
             (tuning, Instant::now());
         model.system.target()?;
@@ -69,14 +76,20 @@ impl<B: Backend> Job<'_, B> {
         let [choosing, measuring] =
             [Purpose::Choosing, Purpose::Certifying].map(|purpose| purpose.seed(seed));
         let (backend, default) = (self.backend, steps.is_none());
-        let frames = &draw_frames(&model.system, count, choosing, journal)?.frames;
+        let mut given = given.into_iter().flatten();
+        let mut draw =
+            |seed| given.next().map_or_else(|| draw_frames(&model.system, count, seed, journal), Ok);
+        let frames = &draw(choosing)?.frames;
 
         match method {
             Method::Jacobian => {
                 let route =
                     RouteSearch { backend, model, steps, network, frames, seed: choosing, journal }.run()?;
-                let held_out = draw_frames(&model.system, count, measuring, journal)?;
-                journal.begin(&format!("certifying {route}"), 3 * count as u64);
+                let held_out = draw(measuring)?;
+                journal.begin(
+                    &format!("certifying {route}"),
+                    3 * (held_out.frames.len() / model.space().coordinates()) as u64,
+                );
                 let certificate = certify(
                     backend,
                     model,

@@ -71,6 +71,11 @@ pub struct Certificate {
 }
 
 impl Certificate {
+    /// One that vouches for nothing.
+    pub fn unmeasured(route: Route) -> Self {
+        Self { route, frames: 0, failures: 0, leak: 0.0, bias_bound: 1.0, ess_fraction: 0.0 }
+    }
+
     pub fn certified(&self) -> bool {
         self.bias_bound <= BIAS_LIMIT
     }

@@ -37,6 +37,7 @@ use crate::{Progress, Result};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
+/// How samples are drawn and weighted. Its name in lower case parses into it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
@@ -51,12 +52,20 @@ pub enum Method {
 }
 
 impl Method {
-    pub fn ability(self) -> Ability {
+    pub(crate) fn ability(self) -> Ability {
         match self {
             Self::Jacobian => Ability::Invertible,
             Self::Bridge => Ability::Bridging,
             Self::Ddpm => Ability::Velocity,
         }
+    }
+}
+
+impl std::str::FromStr for Method {
+    type Err = crate::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        crate::error::by_name("method", name)
     }
 }
 
@@ -77,12 +86,30 @@ pub struct Proposed {
     pub evaluations: u64,
 }
 
-pub trait Sampler<B: Backend>: Sync {
+pub trait Sampler<B: Backend>: Send + Sync {
     /// How many samples one call of [`Self::propose`] should draw.
     fn tile(&self) -> usize;
 
     /// A sample depends on the seed and its index alone.
     fn propose(&self, seed: u64, indices: Range<u64>) -> Result<Proposed>;
+}
+
+/// What turns a proposal and its energy into a weight.
+#[derive(Clone, Copy)]
+pub struct Scales {
+    thermal_energy: f64,
+    log_volume: f64,
+}
+
+impl Scales {
+    pub fn of(model: &Model) -> Self {
+        Self { thermal_energy: model.system.thermal_energy(), log_volume: model.log_volume() }
+    }
+
+    pub fn log_weight(self, log_factor: f64, energy: f64) -> f64 {
+        // A frame that is not finite lies outside the target, and `max` drops its NaN.
+        (log_factor + (self.log_volume - energy / self.thermal_energy)).max(f64::NEG_INFINITY)
+    }
 }
 
 /// Samples in the system's units.
@@ -133,13 +160,9 @@ impl Samples {
 
     /// Puts the target into the log-weights.
     pub fn weighed(mut self, model: &Model) -> Result<Self> {
-        let (thermal_energy, log_volume) = (model.system.target()?.thermal_energy(), model.log_volume());
-        for (log_weight, [energy, ..]) in self.log_weights.iter_mut().zip(&self.observed) {
-            *log_weight += log_volume - energy / thermal_energy;
-            // A frame that is not finite lies outside the target.
-            if log_weight.is_nan() {
-                *log_weight = f64::NEG_INFINITY;
-            }
+        let scales = model.system.target().map(|_| Scales::of(model))?;
+        for (log_weight, &[energy, ..]) in self.log_weights.iter_mut().zip(&self.observed) {
+            *log_weight = scales.log_weight(*log_weight, energy);
         }
         Ok(self)
     }

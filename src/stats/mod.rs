@@ -21,6 +21,8 @@ use serde::{Deserialize, Serialize};
 /// A value and its standard error.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Estimate {
+    /// The estimate.
     pub value: f64,
+    /// NaN where the samples cannot show it.
     pub stderr: f64,
 }

@@ -1,6 +1,6 @@
 //! Classes of atoms and of pairs of atoms, from the bond graph and the parameters.
 
-use super::Molecules;
+use super::{Bond, Molecules};
 
 /// Labels that every symmetry of a system's energy preserves.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,8 +31,19 @@ impl Classes {
     }
 
     pub(super) fn of(system: &Molecules) -> Self {
-        let atoms = atom_classes(system);
-        let (bonds, molecules) = (&system.force_field.terms().bonds, system.force_field.molecules());
+        Self::with_edges(
+            atom_classes(system),
+            &system.force_field.terms().bonds,
+            system.force_field.molecules(),
+        )
+    }
+
+    /// From each atom's kind and molecule.
+    pub(super) fn of_labels(kinds: &[u32], molecules: &[u32]) -> Self {
+        Self::with_edges(number(kinds.iter()), &[], molecules)
+    }
+
+    fn with_edges(atoms: Vec<u32>, bonds: &[Bond], molecules: &[impl PartialEq]) -> Self {
         let relation = |i: usize, j: usize| {
             if bonds.iter().any(|bond| bond.atoms == [i, j] || bond.atoms == [j, i]) {
                 Relation::Bonded

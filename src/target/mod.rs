@@ -1,6 +1,7 @@
 //! The densities to be sampled, and Hamiltonian Monte Carlo on them.
 
 mod classes;
+mod custom;
 mod force_field;
 pub mod hmc;
 mod lanes;
@@ -13,6 +14,7 @@ mod wall;
 mod water;
 
 pub use classes::Classes;
+pub use custom::Custom;
 pub use force_field::{Angle, Bond, ForceField, Particle, Terms};
 pub use lanes::{LANES, Lanes};
 pub use mixture::Mixture;
@@ -60,6 +62,16 @@ pub fn energies(target: &dyn Target, frames: &[f64]) -> Vec<f64> {
     let blocks = energies.par_chunks_mut(BLOCK).zip(frames.par_chunks(BLOCK * coordinates));
     blocks.for_each(|(energies, frames)| target.evaluate(frames, energies, None));
     energies
+}
+
+/// The forces at `frames`, on all threads.
+pub fn forces(target: &dyn Target, frames: &[f64]) -> Vec<f64> {
+    let (coordinates, mut forces) = (target.space().coordinates(), vec![0.0; frames.len()]);
+    let blocks = forces.par_chunks_mut(256 * coordinates).zip(frames.par_chunks(256 * coordinates));
+    blocks.for_each(|(forces, frames)| {
+        target.evaluate(frames, &mut vec![0.0; frames.len() / coordinates], Some(forces))
+    });
+    forces
 }
 
 fn is_positive(value: f64) -> bool {

@@ -1,6 +1,6 @@
 //! Everything that a model can be of, and the built-in names.
 
-use super::{Classes, Mixture, Molecules, PairPotential, Particles, Target, Toy, require};
+use super::{Classes, Custom, Mixture, Molecules, PairPotential, Particles, Target, Toy, Wall, require};
 use crate::backend::{MAX_ATOMS, MAX_DIM, Noise};
 use crate::{Error, Result, Space};
 use rayon::prelude::*;
@@ -15,6 +15,7 @@ pub enum System {
     Toy(Toy),
     /// Known only by a user's frames. Any particles are alike.
     Data(Space),
+    Custom(Custom),
 }
 
 impl System {
@@ -76,6 +77,7 @@ impl System {
             Self::Molecules(molecules) => molecules.validate()?,
             Self::Particles(particles) => particles.validate()?,
             Self::Mixture(mixture) => mixture.validate()?,
+            Self::Custom(custom) => custom.validate()?,
             Self::Toy(_) | Self::Data(_) => {}
         }
         let Space { atoms, dim } = self.space();
@@ -94,6 +96,7 @@ impl System {
             | Self::Mixture(Mixture { name, .. }) => name,
             Self::Toy(toy) => toy.name(),
             Self::Data(_) => "data",
+            Self::Custom(_) => "custom",
         }
     }
 
@@ -111,7 +114,7 @@ impl System {
             Self::Particles(particles) => particles.space,
             Self::Mixture(mixture) => mixture.space(),
             Self::Toy(_) => Space::point(2),
-            Self::Data(space) => *space,
+            Self::Data(space) | Self::Custom(Custom { space, .. }) => *space,
         }
     }
 
@@ -121,19 +124,40 @@ impl System {
             Self::Molecules(molecules) => Ok(molecules),
             Self::Particles(particles) => Ok(particles),
             Self::Mixture(mixture) => Ok(mixture),
+            Self::Custom(custom) => match custom.energy.0.as_deref() {
+                Some(energy) => Ok(energy),
+                None => Err(Error::Invalid(format!(
+                    "this needs an energy, and that of {self} is in the program that fitted it"
+                ))),
+            },
             Self::Toy(_) | Self::Data(_) => Err(Error::Invalid(format!(
                 "this needs an energy, and {self} has none; `train`, `generate` and `evaluate` work without one"
             ))),
         }
     }
 
-    /// A frame of moderate energy, if there is an energy.
+    /// `kT`. It is 1 for a system that has no unit of energy.
+    pub fn thermal_energy(&self) -> f64 {
+        match self {
+            Self::Custom(custom) => custom.thermal_energy,
+            _ => self.target().map_or(1.0, Target::thermal_energy),
+        }
+    }
+
+    pub fn wall(&self) -> Option<&Wall> {
+        match self {
+            Self::Molecules(Molecules { wall, .. }) | Self::Custom(Custom { wall, .. }) => wall.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// A frame of moderate energy, if there is a built-in energy.
     pub fn start(&self) -> Option<Vec<f64>> {
         match self {
             Self::Molecules(molecules) => Some(molecules.start()),
             Self::Particles(particles) => Some(particles.start()),
             Self::Mixture(mixture) => Some(mixture.means[0].clone()),
-            Self::Toy(_) | Self::Data(_) => None,
+            Self::Toy(_) | Self::Data(_) | Self::Custom(_) => None,
         }
     }
 
@@ -141,6 +165,7 @@ impl System {
     pub fn classes(&self) -> Classes {
         match self {
             Self::Molecules(molecules) => molecules.classes(),
+            Self::Custom(custom) => Classes::of_labels(&custom.kinds, &custom.molecules),
             _ => Classes::alike(self.space().atoms),
         }
     }
@@ -167,6 +192,7 @@ impl std::fmt::Display for System {
             Self::Particles(Particles { name, temperature, .. }) => write!(f, "{name} at kT = {temperature}"),
             Self::Data(Space { atoms: 1, dim }) => write!(f, "data in {dim} dimensions"),
             Self::Data(Space { atoms, dim }) => write!(f, "data of {atoms} particles in {dim} dimensions"),
+            Self::Custom(_) => f.write_str("a custom system"),
             _ => f.write_str(self.name()),
         }
     }

@@ -1,9 +1,9 @@
 //! The wall that keeps a cluster from evaporating.
 
-use super::lanes::{Point, Vector};
-use super::{are_distinct_atoms, is_non_negative, is_positive, require};
-use crate::Result;
-use fearless_simd::{f64x8, prelude::*};
+use super::lanes::{self, Lanes, Point, Vector};
+use super::{Target, are_distinct_atoms, is_non_negative, is_positive, require};
+use crate::{Result, Space};
+use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 use serde::{Deserialize, Serialize};
 
 /// `½·stiffness·max(0, d − radius)²` for each of `atoms`, with `d` its distance from their mean position.
@@ -26,6 +26,11 @@ impl Wall {
              stiffness, found {self:?}"
         );
         Ok(())
+    }
+
+    /// As [`Target::evaluate`], for the wall alone.
+    pub fn evaluate(&self, space: Space, frames: &[f64], energies: &mut [f64], forces: Option<&mut [f64]>) {
+        Alone(self, space).evaluate(frames, energies, forces);
     }
 
     /// Returns the energy and adds to `forces`.
@@ -51,5 +56,26 @@ impl Wall {
             Vector::load(simd, &on_centre).add_to(&mut forces[atom], share);
         }
         energy
+    }
+}
+
+struct Alone<'a>(&'a Wall, Space);
+
+impl Target for Alone<'_> {
+    fn space(&self) -> Space {
+        self.1
+    }
+
+    fn thermal_energy(&self) -> f64 {
+        1.0
+    }
+
+    fn evaluate(&self, frames: &[f64], energies: &mut [f64], forces: Option<&mut [f64]>) {
+        lanes::evaluate_frames(self, frames, energies, forces);
+    }
+
+    fn evaluate_lanes(&self, positions: &[Lanes], forces: &mut [Lanes]) -> Lanes {
+        forces.fill(Lanes::ZERO);
+        dispatch!(Level::new(), simd => Lanes::from_simd(self.0.add(simd, positions.as_chunks().0, forces.as_chunks_mut().0)))
     }
 }

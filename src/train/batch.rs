@@ -4,10 +4,8 @@ use crate::autograd::{Tape, Value};
 use crate::backend::{Backend, Distance, Loss, Noise, Scale, Scale::Rows, Tensor, for_rows};
 use crate::model::flow::factors;
 use crate::model::{Clock, Model, Scaling};
-use crate::target::Target;
 use crate::{Error, Result, Space};
 use rand::RngExt;
-use rayon::prelude::*;
 
 /// Training frames on the device, in scaled units.
 pub struct Data<B: Backend> {
@@ -22,7 +20,17 @@ impl<B: Backend> Data<B> {
     /// `frames` are centred, in the system's unit. Forces are used if they are wanted and the system has them.
     pub fn new(backend: &B, model: &Model, frames: &[f64], forces: bool) -> Result<Self> {
         let target = model.system.target().ok().filter(|_| forces);
-        let scores = target.map(|target| scores(target, model.scaling.length, frames)).transpose()?;
+        Self::with_forces(
+            backend,
+            model,
+            frames,
+            target.map(|target| crate::target::forces(target, frames)).as_deref(),
+        )
+    }
+
+    /// `forces` are at `frames`.
+    pub fn with_forces(backend: &B, model: &Model, frames: &[f64], forces: Option<&[f64]>) -> Result<Self> {
+        let scores = forces.map(|forces| scores(model, forces)).transpose()?;
         Ok(Self::scaled(backend, model, &model.scaled(frames), scores.as_deref()))
     }
 
@@ -34,16 +42,9 @@ impl<B: Backend> Data<B> {
     }
 }
 
-fn scores(target: &dyn Target, length: f64, frames: &[f64]) -> Result<Vec<f32>> {
-    let (n, factor) = (target.space().coordinates(), length / target.thermal_energy());
-    let scores: Vec<f32> = frames
-        .par_chunks(256 * n)
-        .flat_map_iter(|frames| {
-            let mut forces = vec![0.0; frames.len()];
-            target.evaluate(frames, &mut vec![0.0; frames.len() / n], Some(&mut forces));
-            forces.into_iter().map(|force| (factor * force) as f32)
-        })
-        .collect();
+fn scores(model: &Model, forces: &[f64]) -> Result<Vec<f32>> {
+    let (n, factor) = (model.space().coordinates(), model.scaling.length / model.system.thermal_energy());
+    let scores: Vec<f32> = forces.iter().map(|force| (factor * force) as f32).collect();
     match scores.iter().position(|score| !score.is_finite()) {
         None => Ok(scores),
         Some(at) => {

@@ -217,6 +217,10 @@ Status cuCtxSetCurrent(Context* context) {
     return give(&current, context);
 }
 
+Status cuCtxGetDevice(int* device) {
+    return in_context([&] { return give(device, active_device); });
+}
+
 Status cuCtxSetFlags(unsigned) {
     return in_context(nothing);
 }

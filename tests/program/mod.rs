@@ -3,7 +3,7 @@
 // Each test crate uses a part of this module.
 #![allow(dead_code)]
 
-use boltzjump::model::Model;
+use boltzjump::internals::model::Model;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;

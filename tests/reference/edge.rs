@@ -2,7 +2,7 @@
 
 use super::scalar::{Number, Trace, sigmoid, silu};
 use super::{Reference, row, tensor};
-use boltzjump::backend::*;
+use boltzjump::internals::backend::*;
 
 /// One sample's pass, with everything that went in and came out.
 struct Traced {

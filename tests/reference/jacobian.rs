@@ -1,7 +1,7 @@
 //! Tangent bases and log-determinants, straight from their definitions.
 
-use boltzjump::Space;
-use boltzjump::backend::{Basis, COLLINEAR};
+use boltzjump::internals::Space;
+use boltzjump::internals::backend::{Basis, COLLINEAR};
 use nalgebra::{DMatrix, DVector, Vector3};
 
 /// The columns of `G(frame)`.

@@ -4,8 +4,9 @@ mod edge;
 mod jacobian;
 mod scalar;
 
-use boltzjump::backend::*;
-use boltzjump::{Result, Space};
+use boltzjump::Result;
+use boltzjump::internals::Space;
+use boltzjump::internals::backend::*;
 use nalgebra::DMatrix;
 use rand_xoshiro::rand_core::Rng;
 use scalar::{derivative, silu};

@@ -1,9 +1,9 @@
 //! The tests that every backend must pass. A test file declares `mod reference;` beside it.
 
 use crate::reference::Reference;
-use boltzjump::Space;
-use boltzjump::backend::check::{self, Case};
-use boltzjump::backend::{Backend, Precision};
+use boltzjump::internals::Space;
+use boltzjump::internals::backend::check::{self, Case};
+use boltzjump::internals::backend::{Backend, Precision};
 
 /// Sizes that leave remainders in every loop, and the smallest and largest of each kind.
 pub fn cases() -> Vec<Case> {

@@ -1,33 +1,49 @@
 //! Device memory, and the pool that it returns to.
 
 use super::launch::Address;
-use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DriverError};
+use super::stream::Stream;
+use cudarc::driver::{DriverError, result};
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub struct Memory {
     pub address: u64,
-    bytes: CudaSlice<u8>,
+    size: usize,
+    stream: Arc<Stream>,
 }
 
 impl Memory {
-    pub fn new(stream: &Arc<CudaStream>, size: usize) -> Result<Self, DriverError> {
+    /// The context must be current.
+    pub fn new(stream: &Arc<Stream>, size: usize) -> Result<Self, DriverError> {
         // SAFETY: any bytes are valid on the device, and the host reads only what has been written.
-        let bytes = unsafe { stream.alloc::<u8>(size) }?;
-        let address = bytes.device_ptr(stream).0;
-        Ok(Self { address, bytes })
+        let address = unsafe {
+            if stream.context().has_async_alloc() {
+                result::malloc_async(stream.cu_stream(), size)
+            } else {
+                result::malloc_sync(size)
+            }
+        }?;
+        Ok(Self { address, size, stream: stream.clone() })
     }
 
     pub fn size(&self) -> usize {
-        self.bytes.len()
+        self.size
     }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        // Freeing needs the context on this thread. There is nobody left to tell of a failure.
-        _ = self.bytes.context().bind_to_thread();
+        let Self { address, ref stream, .. } = *self;
+        // SAFETY: the memory is released once, after the stream's work so far.
+        let free = |()| unsafe {
+            match stream.context().has_async_alloc() {
+                true => result::free_async(address, stream.cu_stream()),
+                false => stream.synchronize().and_then(|()| result::free_sync(address)),
+            }
+        };
+        // There is nobody left to tell of a failure.
+        _ = stream.context().bind_to_thread().and_then(free);
     }
 }
 

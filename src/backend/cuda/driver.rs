@@ -1,9 +1,10 @@
 //! Finding a GPU and loading the kernels onto it, with errors that say what to do.
 
+use super::stream::{HostStream, Stream};
 use super::weights::FRAGMENT;
 use crate::{Error, Result};
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUfunction_attribute::*, CUresult};
-use cudarc::driver::{CudaContext, CudaFunction, CudaStream, DriverError, result};
+use cudarc::driver::{CudaContext, CudaFunction, DriverError, result};
 use cudarc::nvrtc::Ptx;
 use std::collections::HashMap;
 use std::fmt;
@@ -99,7 +100,7 @@ impl Limits {
 /// A GPU with the kernels loaded.
 #[derive(Clone)]
 pub struct Device {
-    pub stream: Arc<CudaStream>,
+    pub stream: Arc<Stream>,
     pub kernels: HashMap<KernelName, CudaFunction>,
     pub limits: Limits,
     pub description: String,
@@ -107,7 +108,7 @@ pub struct Device {
 
 impl Device {
     pub fn with_new_stream(&self) -> Result<Self> {
-        let stream = self.stream.context().new_stream().map_err(|error| {
+        let stream = Stream::new(self.stream.context(), None).map_err(|error| {
             Error::Device(format!("cannot open a second stream on {}: {}", self.description, describe(error)))
         })?;
         Ok(Self { stream, ..self.clone() })
@@ -143,7 +144,7 @@ pub fn count() -> Result<Option<usize>> {
     }
 }
 
-pub fn open(ordinal: usize) -> Result<Device> {
+pub fn open(ordinal: usize, host: Option<HostStream>) -> Result<Device> {
     let refuse =
         |problem: String| Error::Device(format!("cannot use cuda:{ordinal}: {problem}, or use --device cpu"));
     let failed = |error| refuse(format!("{}. See whether `nvidia-smi` shows it free", describe(error)));
@@ -172,7 +173,7 @@ pub fn open(ordinal: usize) -> Result<Device> {
         )));
     }
 
-    let context = CudaContext::new(ordinal).map_err(failed)?;
+    let context = host.map_or_else(|| CudaContext::new(ordinal), HostStream::context).map_err(failed)?;
     let name = context.name().map_err(failed)?;
     let (major, minor) = context.compute_capability().map_err(failed)?;
     let capability = 10 * major + minor;
@@ -201,7 +202,7 @@ pub fn open(ordinal: usize) -> Result<Device> {
         limits.multiprocessors,
         limits.memory as f64 / f64::from(1 << 30)
     );
-    Ok(Device { stream: context.new_stream().map_err(failed)?, kernels, limits, description })
+    Ok(Device { stream: Stream::new(&context, host).map_err(failed)?, kernels, limits, description })
 }
 
 fn limits(context: &CudaContext) -> std::result::Result<Limits, DriverError> {

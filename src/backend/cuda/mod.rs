@@ -16,9 +16,11 @@ mod queue;
 mod replay;
 mod rows;
 mod saturate;
+mod stream;
 mod tiling;
 mod weights;
 
+pub use stream::HostStream;
 pub use tiling::Tiling;
 
 use super::*;
@@ -54,8 +56,42 @@ impl Cuda {
 
     /// Opens a GPU, counting from 0, and loads the kernels onto it.
     pub fn open(ordinal: usize) -> Result<Self> {
-        let queue = Queue::new(driver::open(ordinal)?);
-        Ok(Self { queue, packings: Mutex::default(), tiling: Tiling::Measured, fastest: Arc::default() })
+        driver::open(ordinal, None).map(Self::on)
+    }
+
+    /// Loads the kernels into a host's context, and does all work in its stream.
+    pub fn open_on(host: HostStream) -> Result<Self> {
+        driver::open(host.ordinal, Some(host)).map(Self::on)
+    }
+
+    fn on(device: driver::Device) -> Self {
+        Self {
+            queue: Queue::new(device),
+            packings: Mutex::default(),
+            tiling: Tiling::Measured,
+            fastest: Arc::default(),
+        }
+    }
+
+    /// Copies `values` to a host's memory on this GPU, and waits for that. A failure leaves the handle usable.
+    ///
+    /// # Safety
+    ///
+    /// There is room for them at `address`.
+    pub unsafe fn fill(&self, address: u64, values: &[f64]) -> Result<()> {
+        let stream = &self.queue.device.stream;
+        // SAFETY: by this function's contract.
+        let copy =
+            |()| unsafe { cudarc::driver::result::memcpy_htod_async(address, values, stream.cu_stream()) };
+        stream.context().bind_to_thread().and_then(copy).and_then(|()| stream.synchronize()).map_err(
+            |error| {
+                crate::Error::Device(format!(
+                    "cannot fill the buffer at {address:#x} on {}: {}",
+                    self.name(),
+                    driver::describe(error)
+                ))
+            },
+        )
     }
 
     /// The architectures that this build has kernels for, in words, or `None` in a CPU-only build.
@@ -164,6 +200,9 @@ impl Backend for Cuda {
     }
 
     fn sibling(&self) -> Result<Option<Self>> {
+        if self.queue.device.stream.is_lent() {
+            return Ok(None);
+        }
         let (queue, fastest) = (Queue::new(self.queue.device.with_new_stream()?), self.fastest.clone());
         Ok(Some(Self { queue, packings: Mutex::default(), tiling: self.tiling, fastest }))
     }

@@ -166,11 +166,14 @@ impl Record {
 
 /// The energy; the squared norm; the elongation `tr(G²)/tr(G)²` of the gyration tensor `G`, which tells
 /// rings from chains; the sum of inverse distances, which counts contacts; and `G_xy`, which follows the
-/// orientation. None depends on how like atoms are labelled.
+/// orientation. None depends on how like atoms are labelled. A point has its ends and its sum for the last three.
 fn observe(space: Space, frame: &[f64], energy: f64) -> [f64; OBSERVABLES] {
     let atoms = frame.chunks_exact(space.dim);
     let gyration = |a: usize, b: usize| atoms.clone().map(|atom| atom[a] * atom[b]).sum::<f64>();
     let squared_norm: f64 = frame.iter().map(|x| x * x).sum();
+    if space.is_point() {
+        return [energy, squared_norm, frame[0], frame[frame.len() - 1], frame.iter().sum()];
+    }
     let squared_gyration: f64 =
         (0..space.dim).flat_map(|a| (0..space.dim).map(move |b| gyration(a, b).powi(2))).sum();
     let mut contacts = 0.0;

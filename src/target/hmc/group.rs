@@ -130,7 +130,7 @@ impl<'a> Group<'a> {
                     *sum += *value;
                 }
             }
-            let means = sums.map(|sum| sum / space.atoms as f64);
+            let means = sums.map(|sum| if space.is_point() { 0.0 } else { sum / space.atoms as f64 });
             for velocity in self.velocities[axis..].iter_mut().step_by(space.dim) {
                 velocity.0.iter_mut().zip(means).for_each(|(value, mean)| *value -= mean);
             }

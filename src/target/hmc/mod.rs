@@ -158,8 +158,8 @@ impl<'a> Run<'a> {
 fn check(target: &dyn Target, start: &[f64], samples: usize) -> Result<()> {
     let (space, thermal_energy) = (target.space(), target.thermal_energy());
     require!(
-        space.atoms >= 2 && space.dim >= 2,
-        "HMC needs two or more atoms and dimensions, found {space:?}"
+        space.is_point() || space.dim >= 2,
+        "HMC needs atoms in two or more dimensions, found {space:?}"
     );
     require!(is_positive(thermal_energy), "HMC needs a positive kT, found {thermal_energy}");
     let (expected, found) = (space.coordinates(), start.len());

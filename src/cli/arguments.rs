@@ -1,0 +1,360 @@
+//! The command line's grammar.
+
+use super::stop;
+use crate::backend::{DeviceChoice, Precision};
+use crate::job::{Generation, Tuning};
+use crate::launch;
+use crate::model::Role;
+use crate::run::Shard;
+use crate::sample::{Criterion, Method, Search};
+use clap::{Args, Parser, Subcommand};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Importance-weighted Boltzmann samples of molecules from consistency models
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 success, 1 error, 2 wrong usage, 3 finished but not certified, 75 stopped early and can resume."
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// CPU threads of each rank [default: all that it is allotted]
+    #[arg(long, global = true, value_parser = clap::value_parser!(u16).range(1..=4096))]
+    pub threads: Option<u16>,
+    /// Work alone, also as one of several tasks of mpirun or srun
+    #[arg(long, global = true)]
+    pub alone: bool,
+}
+
+#[derive(Clone, Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    OnDevice(DeviceCommand),
+    /// Draw frames by Hamiltonian Monte Carlo, or directly from a mixture or a toy set
+    Mcmc {
+        #[command(flatten)]
+        system: SystemName,
+        #[arg(long, default_value = "10000", value_parser = count::<usize>)]
+        samples: usize,
+        /// A new .npy file, or that of this run
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        #[command(flatten)]
+        limit: TimeLimit,
+    },
+    /// Join the shards of a run
+    Merge {
+        /// The folders of all shards
+        #[arg(required = true, value_name = "SHARD")]
+        shards: Vec<PathBuf>,
+        /// A new folder, or that of this run
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+        #[command(flatten)]
+        limit: TimeLimit,
+    },
+    /// Print each frame's energy in the system's unit, one a line
+    Energy {
+        /// A built-in system, such as water-3
+        system: String,
+        /// Frames: .npy in the system's unit, or .xyz in ångström
+        file: PathBuf,
+    },
+    /// Print the exact Wasserstein distance between frames and true ones
+    Wasserstein {
+        /// A built-in system, or a model file for its system
+        system: PathBuf,
+        file: PathBuf,
+        /// True frames [default: new ones of the system]
+        #[arg(long, value_name = "FILE")]
+        reference: Option<PathBuf>,
+        /// The most frames to take from each set
+        #[arg(long, default_value = "2000", value_parser = count::<usize>)]
+        samples: usize,
+        /// [default: the system's own]
+        #[arg(long, value_name = "KELVIN")]
+        temperature: Option<f64>,
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+    },
+    /// List the devices, compare each GPU operation with the CPU's, and time both
+    Doctor {
+        /// auto checks every GPU
+        #[arg(long, default_value = "auto", value_name = "auto|cpu|cuda[:N]")]
+        device: DeviceChoice,
+        /// Samples in each call
+        #[arg(long, default_value_t = 256, value_parser = clap::value_parser!(u16).range(1..=4096))]
+        samples: u16,
+    },
+}
+
+/// The commands that run networks.
+#[derive(Clone, Subcommand)]
+pub enum DeviceCommand {
+    /// Draw weighted samples, and estimate log Z and observables
+    Sample {
+        /// A shipped model (water-1, water-3), a mixture for its exact score, or a model file
+        model: PathBuf,
+        #[command(flatten)]
+        run: RunOptions,
+        #[command(flatten)]
+        sampler: SamplerChoice,
+        /// Of a GPU's matrix products [default: fast, unless that would harm this model's weights]
+        #[arg(long, value_enum)]
+        precision: Option<Precision>,
+        /// Store the weights and the energies only
+        #[arg(long)]
+        no_positions: bool,
+        /// Draw one part of the samples, for `merge`: part I (from 0) of COUNT, or that of this array task
+        #[arg(long, value_name = "I/COUNT|slurm", value_parser = launch::shard)]
+        shard: Option<Shard>,
+        #[command(flatten)]
+        limit: TimeLimit,
+        #[command(flatten)]
+        device: DeviceOption,
+    },
+    /// Draw samples without weights
+    Generate {
+        /// A shipped model, a mixture for its exact score, or a model file
+        model: PathBuf,
+        #[command(flatten)]
+        run: RunOptions,
+        /// [default: one-step, or multistep with more --steps; heun if the model cannot jump]
+        #[arg(long, value_enum)]
+        sampler: Option<Generation>,
+        #[command(flatten)]
+        choice: StepChoice,
+        /// The falling noise levels at which the steps after the first start, in the system's unit
+        #[arg(long, value_delimiter = ',', value_name = "T,T,...")]
+        times: Option<Vec<f64>>,
+        /// For gamma: from 0 (no noise) to 1 (as multistep) [default: 0]
+        #[arg(long)]
+        gamma: Option<f64>,
+        /// For zigzag: the share of each level that comes from fresh noise [default: 0.25]
+        #[arg(long)]
+        fresh: Option<f64>,
+        /// For ddim: from 0 to 1 [default: 0]
+        #[arg(long)]
+        eta: Option<f64>,
+        #[command(flatten)]
+        limit: TimeLimit,
+        #[command(flatten)]
+        device: DeviceOption,
+    },
+    /// Move frames along the ODE from one noise level to another, in one jump
+    Jump {
+        /// A shipped model, a mixture for its exact score, or a model file
+        model: PathBuf,
+        /// Frames: .npy in the system's unit, or .xyz in ångström
+        file: PathBuf,
+        /// The frames' noise level, in the system's unit
+        #[arg(long, default_value_t = 0.0, value_name = "T")]
+        from: f64,
+        /// The level to land at
+        #[arg(long, value_name = "T")]
+        to: f64,
+        /// A new .npy file
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        /// [default: the last trained that can]
+        #[arg(long, value_enum)]
+        network: Option<Role>,
+        #[command(flatten)]
+        device: DeviceOption,
+    },
+    /// Give a model's likelihood and ESS on frames of the target, or weigh another generator's samples
+    Evaluate {
+        /// A model or, with --log-q, a built-in system too
+        model: PathBuf,
+        /// Frames: .npy in the system's unit, or .xyz in ångström
+        file: PathBuf,
+        /// A .npy file of the log-density with which another generator drew each frame
+        #[arg(long, value_name = "FILE", conflicts_with_all = ["steps", "network"])]
+        log_q: Option<PathBuf>,
+        /// With --log-q [default: the system's own]
+        #[arg(long, value_name = "KELVIN", requires = "log_q")]
+        temperature: Option<f64>,
+        /// A new or empty folder, for the figures of each frame
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        choice: StepChoice,
+        #[command(flatten)]
+        device: DeviceOption,
+    },
+    /// Make a model from nothing: data, denoiser, BCTM and tuning
+    Fit {
+        #[command(flatten)]
+        system: SystemName,
+        /// A new model file [default: SYSTEM.safetensors]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        sources: SourceFiles,
+        /// About how long to train; making data and tuning come on top [default: set by the system's size]
+        #[arg(long)]
+        minutes: Option<f64>,
+        #[command(flatten)]
+        limit: TimeLimit,
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        #[command(flatten)]
+        device: DeviceOption,
+    },
+    /// Train one network from a recipe
+    Train {
+        /// A TOML file
+        recipe: PathBuf,
+        /// A new folder, or that of this run
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+        #[command(flatten)]
+        sources: SourceFiles,
+        /// In place of the recipe's seed
+        #[arg(long)]
+        seed: Option<u64>,
+        #[command(flatten)]
+        limit: TimeLimit,
+        #[command(flatten)]
+        device: DeviceOption,
+    },
+    /// Choose a sampler's times, and measure its bias
+    Tune {
+        /// A shipped model or a model file
+        model: PathBuf,
+        /// A new model file
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        #[command(flatten)]
+        sampler: SamplerChoice,
+        /// What the bridge's times are chosen for
+        #[arg(long, value_enum, default_value_t)]
+        objective: Criterion,
+        /// How they are found
+        #[arg(long, value_enum, default_value_t)]
+        search: Search,
+        /// Give each of the bridge's steps down the variance of the step up
+        #[arg(long)]
+        matched_variances: bool,
+        /// Frames of the target to choose with, and as many again to measure the bias
+        #[arg(long, default_value_t = Tuning::default().frames, value_parser = count::<usize>)]
+        frames: usize,
+        #[command(flatten)]
+        device: DeviceOption,
+    },
+}
+
+impl Command {
+    /// The commands that can resume have one.
+    pub fn time_limit(&self) -> Option<&TimeLimit> {
+        use DeviceCommand::{Fit, Generate, Sample, Train};
+        match self {
+            Self::OnDevice(
+                Sample { limit, .. } | Generate { limit, .. } | Fit { limit, .. } | Train { limit, .. },
+            )
+            | Self::Mcmc { limit, .. }
+            | Self::Merge { limit, .. } => Some(limit),
+            _ => None,
+        }
+    }
+
+    /// Whether ranks can share it.
+    pub fn is_divisible(&self) -> bool {
+        matches!(self, Self::OnDevice(_)) && self.time_limit().is_some()
+    }
+}
+
+#[derive(Clone, Args)]
+pub struct RunOptions {
+    /// A larger number extends the run in --out
+    #[arg(long, default_value = "10000", value_parser = count::<u64>)]
+    pub samples: u64,
+    /// A new folder, or that of this run [default: runs/SYSTEM-N]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Drop what the run in --out has past --samples
+    #[arg(long, requires = "out")]
+    pub shrink: bool,
+}
+
+#[derive(Clone, Args)]
+pub struct TimeLimit {
+    /// Store the work and stop after so long, such as 30m or 11:50:00
+    #[arg(long, value_name = "TIME", value_parser = stop::duration)]
+    pub time_limit: Option<Duration>,
+}
+
+impl DeviceCommand {
+    pub fn device(&self) -> DeviceChoice {
+        let (Self::Sample { device, .. }
+        | Self::Generate { device, .. }
+        | Self::Jump { device, .. }
+        | Self::Evaluate { device, .. }
+        | Self::Fit { device, .. }
+        | Self::Train { device, .. }
+        | Self::Tune { device, .. }) = self;
+        device.device
+    }
+}
+
+#[derive(Clone, Args)]
+pub struct DeviceOption {
+    /// auto takes a GPU if there is one, and cuda:all every GPU
+    #[arg(long, default_value = "auto", value_name = "auto|cpu|cuda[:N|:all]")]
+    device: DeviceChoice,
+}
+
+#[derive(Clone, Args)]
+pub struct SystemName {
+    /// A built-in system, such as water-3
+    pub system: String,
+    /// [default: the system's own]
+    #[arg(long, value_name = "KELVIN")]
+    pub temperature: Option<f64>,
+}
+
+#[derive(Clone, Args)]
+pub struct SamplerChoice {
+    #[arg(long, value_enum, default_value_t)]
+    pub method: Method,
+    #[command(flatten)]
+    pub choice: StepChoice,
+}
+
+#[derive(Clone, Args)]
+pub struct StepChoice {
+    /// [default: the model's tuned count, or the sampler's usual one]
+    #[arg(long)]
+    pub steps: Option<usize>,
+    /// Which of the model's networks to use [default: the tuned one, or the last trained that can]
+    #[arg(long, value_enum)]
+    pub network: Option<Role>,
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+}
+
+#[derive(Clone, Args)]
+pub struct SourceFiles {
+    /// A model to start from
+    #[arg(long, value_name = "MODEL")]
+    pub from: Option<PathBuf>,
+    /// Training frames (.npy in the system's unit, or .xyz in ångström) in place of new ones
+    #[arg(long, value_name = "FILE")]
+    pub data: Option<PathBuf>,
+    /// Train on the frames alone, without the system's forces
+    #[arg(long)]
+    pub no_forces: bool,
+}
+
+/// A whole number, also as `1e6` or `1_000_000`.
+fn count<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
+    let number =
+        text.replace('_', "").parse::<f64>().ok().filter(|x| x.fract() == 0.0 && (0.0..=1e15).contains(x));
+    number
+        .and_then(|x| T::try_from(x as u64).ok())
+        .ok_or_else(|| "expected a whole number up to 1e15, such as 100000 or 1e5".into())
+}

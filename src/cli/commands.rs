@@ -1,0 +1,156 @@
+//! From arguments to the library's jobs.
+
+use super::arguments::{Command, DeviceCommand, RunOptions, SamplerChoice, SourceFiles, StepChoice};
+use super::bar::Bar;
+use super::stop::Stop;
+use super::{Outcome, Seat, doctor, report};
+use crate::backend::{Backend, Device, DeviceChoice, cuda::Cuda};
+use crate::io;
+use crate::job::{
+    self, Evaluating, Fitting, Generating, Job, Jumping, Out, Recipe, Sampling, Sources, Tuning,
+};
+use crate::launch;
+use crate::model::Certificate;
+use crate::sample::{BridgeSettings, Method};
+use crate::target::{self, System, hmc};
+use crate::team::Team;
+use crate::{Progress, Result};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+pub fn run(command: Command, Seat { team, local_rank, .. }: Seat, stop: &Stop) -> Result<Outcome> {
+    let (progress, is_divisible) = (&Bar::new(stop, team.leads()), command.is_divisible());
+    match command {
+        Command::OnDevice(command) => match Device::open(command.device(), local_rank)? {
+            Device::Cpu(cpu) => on_device(Job { backend: &cpu, progress, team }, command),
+            Device::Cuda(cuda) => {
+                let gpus = Cuda::count()?;
+                if is_divisible && gpus > 1 && launch::tasks() == 1 && command.device() == DeviceChoice::Auto
+                {
+                    progress
+                        .note(&format!("this run takes one of {gpus} GPUs; `--device cuda:all` takes all"));
+                }
+                on_device(Job { backend: &*cuda, progress, team }, command)
+            }
+        },
+        Command::Mcmc { system, samples, out, seed, .. } => {
+            let (system, started) = (job::system(&system.system, system.temperature)?, Instant::now());
+            let settings = hmc::Settings { samples, seed };
+            if system.space().is_point() {
+                job::save_points(&system, settings, &out)?;
+                return Ok(Outcome::new(
+                    format!("{system}: {samples} independent points, saved in {}\n", out.display()),
+                    true,
+                ));
+            }
+            let draws = job::mcmc(&system, settings, &out, progress)?;
+            let seconds = (!progress.has_skipped()).then(|| started.elapsed().as_secs_f64());
+            Ok(Outcome::new(report::mcmc(&system, &draws, seconds, &out), true))
+        }
+        Command::Merge { shards, out, .. } => {
+            let (system, summary) =
+                job::merge(&Vec::from_iter(shards.iter().map(PathBuf::as_path)), &out, progress)?;
+            Ok(Outcome::new(report::sample(&system, &summary), summary.certified))
+        }
+        Command::Energy { system, file } => {
+            let system = System::builtin(&system)?;
+            let energies = target::energies(system.target()?, &job::read_frames(&system, &file)?);
+            Ok(Outcome::new(energies.iter().map(|energy| format!("{energy:?}\n")).collect(), true))
+        }
+        Command::Wasserstein { system, file, reference, samples, temperature, seed } => {
+            let system = job::open_system(&system, temperature)?;
+            let distances =
+                job::wasserstein(&system, (&file, reference.as_deref()), samples, seed, progress)?;
+            Ok(Outcome::new(report::wasserstein(&system, distances), true))
+        }
+        Command::Doctor { device, samples } => doctor::run(device, samples.into()),
+    }
+}
+
+fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> {
+    let saved = |path: &Path, certificate: Option<&Certificate>| {
+        let finding = certificate.map_or(String::new(), |certificate| format!("{certificate}\n"));
+        Outcome::new(
+            format!("{finding}saved in {}\n", path.display()),
+            certificate.is_none_or(Certificate::certified),
+        )
+    };
+    match command {
+        DeviceCommand::Sample {
+            model,
+            run,
+            precision,
+            no_positions,
+            shard,
+            sampler: SamplerChoice { method, choice },
+            ..
+        } => {
+            let (model, StepChoice { steps, network, seed }) = (job::open_model(&model)?, choice);
+            let sampling = Sampling {
+                method,
+                steps,
+                network,
+                precision,
+                samples: run.samples,
+                seed,
+                positions: !no_positions,
+                shard,
+            };
+            let summary = job.sample(&model, sampling, folder(&run, job.team)?)?;
+            Ok(Outcome::new(report::sample(&model.system, &summary), summary.certified))
+        }
+        DeviceCommand::Generate { model, run, sampler, choice, times, gamma, fresh, eta, .. } => {
+            let (model, StepChoice { steps, network, seed }) = (job::open_model(&model)?, choice);
+            let generating =
+                Generating { sampler, network, steps, times, gamma, fresh, eta, samples: run.samples, seed };
+            let summary = job.generate(&model, &generating, folder(&run, job.team)?)?;
+            Ok(Outcome::new(report::generate(&model.system, &summary), true))
+        }
+        DeviceCommand::Jump { model, file, from, to, out, network, .. } => {
+            job::require_array(&out)?;
+            let role = job.jump(&job::open_model(&model)?, &file, Jumping { from, to, network }, &out)?;
+            Ok(Outcome::new(format!("jumped by the {role} network; saved in {}\n", out.display()), true))
+        }
+        DeviceCommand::Evaluate { model, file, log_q: Some(log_q), temperature, out, .. } => {
+            let system = job::open_system(&model, temperature)?;
+            let summary = job::weigh(&system, &file, &log_q, out.as_deref())?;
+            Ok(Outcome::new(report::weigh(&system, &summary, out.as_deref()), true))
+        }
+        DeviceCommand::Evaluate { model, file, out, choice: StepChoice { steps, network, seed }, .. } => {
+            let model = job::open_model(&model)?;
+            let summary = job.evaluate(&model, &file, Evaluating { steps, network, seed }, out.as_deref())?;
+            Ok(Outcome::new(report::evaluate(&model.system, &summary, out.as_deref()), summary.covered))
+        }
+        DeviceCommand::Fit { system, out, sources, minutes, seed, .. } => {
+            let system = job::system(&system.system, system.temperature)?;
+            let out = out.unwrap_or_else(|| format!("{}.safetensors", system.name()).into());
+            let fitting = Fitting { minutes, forces: !sources.no_forces, seed };
+            Ok(saved(&out, job.fit(system, fitting, open(sources)?, &out)?.certificate(None)))
+        }
+        DeviceCommand::Train { recipe, out, sources, seed, .. } => {
+            let recipe = Recipe::load(&recipe)?;
+            let (seed, forces) = (seed.unwrap_or(recipe.seed), recipe.forces && !sources.no_forces);
+            job.train(&Recipe { seed, forces, ..recipe }, open(sources)?, &out)?;
+            Ok(saved(&out, None))
+        }
+        DeviceCommand::Tune { model, out, sampler, objective, search, matched_variances, frames, .. } => {
+            let SamplerChoice { method, choice: StepChoice { steps, network, seed } } = sampler;
+            let (mut model, bridge) =
+                (job::open_model(&model)?, BridgeSettings { objective, search, matched_variances });
+            io::check_free(&out)?;
+            job.tune(&mut model, Tuning { method, steps, network, bridge, frames, seed })?;
+            model.save(&out)?;
+            Ok(saved(&out, model.certificate(steps).filter(|_| method == Method::Jacobian)))
+        }
+    }
+}
+
+fn open(SourceFiles { from, data, .. }: SourceFiles) -> Result<Sources> {
+    Ok(Sources { from: from.as_deref().map(job::open_model).transpose()?, data })
+}
+
+fn folder<'a>(RunOptions { samples, out, shrink }: &'a RunOptions, team: &Team) -> Result<Out<'a>> {
+    let Some(out) = out else { return Ok(Out::Under("runs".as_ref())) };
+    team.lead(|| if *shrink { io::Folder::shrink(out, *samples) } else { Ok(()) })?;
+    Ok(out.into())
+}

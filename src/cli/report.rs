@@ -1,0 +1,172 @@
+//! Results as text.
+
+use crate::job::{Distances, Estimates, Evaluation, Generated, Reweighting, Summary};
+use crate::model::BIAS_LIMIT;
+use crate::sample::OBSERVABLES;
+use crate::stats::Estimate;
+use crate::target::System;
+use crate::target::hmc::Draws;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+/// Past these, the weights' own error estimate cannot be trusted.
+const HEAVY_TAIL: f64 = 0.7;
+const FEW_EFFECTIVE_SAMPLES: f64 = 100.0;
+/// Further above 1 than chance takes an ESS from the target.
+const IMPOSSIBLE_ESS: f64 = 1.05;
+
+/// With two significant digits of the error.
+fn estimate(Estimate { value, stderr }: Estimate) -> String {
+    let decimals =
+        if stderr.is_normal() { (1.0 - stderr.log10().floor()).clamp(0.0, 12.0) as usize } else { 3 };
+    format!("{value:.decimals$} ± {stderr:.decimals$}")
+}
+
+type Row = (&'static str, String);
+
+fn table(title: String, rows: impl IntoIterator<Item = Row>) -> String {
+    rows.into_iter().fold(title + "\n", |text, (name, value)| text + &format!("  {name:<14}{value}\n"))
+}
+
+fn saved(out: Option<&Path>) -> Option<Row> {
+    out.map(|out| ("saved in", out.display().to_string()))
+}
+
+fn observables(system: &System, means: &BTreeMap<&str, Estimate>) -> Vec<Row> {
+    let (names, units) = match system {
+        System::Molecules(_) => {
+            (["energy", "squared norm", "log L1 norm", "cos 100·norm"], [" kJ/mol", " nm²", "", ""])
+        }
+        _ => (["energy", "squared norm", "log L1 norm", "cos norm"], [""; 4]),
+    };
+    let row = |((key, name), unit)| Some((name, estimate(*means.get(key)?) + unit));
+    OBSERVABLES.into_iter().zip(names).zip(units).filter_map(row).collect()
+}
+
+/// The estimates and their diagnostics, and a warning if they call for one.
+fn weighted(system: &System, estimates: &Estimates, samples: u64) -> (Vec<Row>, Option<Row>) {
+    let Estimates { ess_fraction, zero_weights, pareto_k, .. } = estimates;
+    let (percent, effective) = (100.0 * ess_fraction, ess_fraction * samples as f64);
+    let mut rows = vec![("log Z", estimate(estimates.log_z))];
+    rows.extend(observables(system, &estimates.observables));
+    rows.push((
+        "ESS",
+        format!("{percent:.1}% ({effective:.0} effective samples; {zero_weights} of weight zero)"),
+    ));
+    rows.push(("Pareto k", pareto_k.map_or("too few weights to tell".into(), |k| format!("{k:.2}"))));
+    let fault = match effective < FEW_EFFECTIVE_SAMPLES {
+        true => Some("there are few effective samples"),
+        false => pareto_k.is_some_and(|k| k > HEAVY_TAIL).then_some("a few weights dominate"),
+    };
+    (
+        rows,
+        fault.map(|fault| {
+            ("warning", format!("{fault}, so the errors above may be too small; use more samples or steps"))
+        }),
+    )
+}
+
+pub fn sample(system: &System, summary: &Summary) -> String {
+    let Summary { folder: out, shard, samples, sampler, device, seconds, bias_bound, estimates, .. } =
+        summary;
+    let (mut rows, warning) = weighted(system, estimates, *samples);
+    let bias = match (*bias_bound == 0.0, summary.certified) {
+        (true, _) => "0 (the method is unbiased)".into(),
+        (false, true) => format!("{bias_bound:.1e} (certified)"),
+        (false, false) => {
+            format!("{bias_bound:.1e} (above {BIAS_LIMIT:e}, so these estimates are NOT CERTIFIED)")
+        }
+    };
+    let rate = *samples as f64 / seconds;
+    let effective = rate * estimates.ess_fraction;
+    rows.push(("bias bound", bias));
+    rows.push((
+        "throughput",
+        format!("{rate:.0} samples/s, {effective:.0} effective samples/s ({seconds:.1} s)"),
+    ));
+    rows.extend(saved(Some(out)).into_iter().chain(warning));
+    let part = shard.map_or(String::new(), |shard| format!(" (shard {shard})"));
+    table(format!("{system}: {samples} samples{part} by {sampler} on {device}"), rows)
+}
+
+pub fn generate(system: &System, summary: &Generated) -> String {
+    let Generated { folder: out, samples, sampler, network, device, seconds, .. } = summary;
+    let exact = if summary.exact { "exact " } else { "" };
+    let mut rows = observables(system, &summary.observables);
+    rows.push(("evaluations", format!("{} a sample", summary.network_evaluations / samples)));
+    rows.push(("throughput", format!("{:.0} samples/s ({seconds:.1} s)", *samples as f64 / seconds)));
+    rows.extend(saved(Some(out)));
+    table(
+        format!(
+            "{system}: {samples} unweighted samples by {sampler} on the {exact}{network} network, on {device}"
+        ),
+        rows,
+    )
+}
+
+pub fn weigh(system: &System, summary: &Reweighting, out: Option<&Path>) -> String {
+    let (mut rows, warning) = weighted(system, &summary.estimates, summary.samples);
+    rows.push(("bias bound", "unknown: the samples cannot show what their generator misses".into()));
+    rows.extend(saved(out).into_iter().chain(warning));
+    table(format!("{system}: {} samples weighed by their given log q", summary.samples), rows)
+}
+
+pub fn evaluate(system: &System, summary: &Evaluation, out: Option<&Path>) -> String {
+    let Evaluation { frames, sampler, out_of_reach, .. } = summary;
+    let remark = match (out_of_reach, summary.covered) {
+        (0, _) => "",
+        (_, true) => " (left out below)",
+        (_, false) => " (left out below; too many, so these figures are NOT CERTIFIED)",
+    };
+    let mut rows = vec![
+        ("out of reach", format!("{out_of_reach}{remark}")),
+        ("mean log q", estimate(summary.log_likelihood)),
+    ];
+    rows.extend(
+        summary.ess_target_fraction.map(|ess| ("ESS", format!("{:.1}%, from the target", 100.0 * ess))),
+    );
+    rows.extend(saved(out));
+    if summary.ess_target_fraction.is_some_and(|ess| ess > IMPOSSIBLE_ESS) {
+        rows.push((
+            "warning",
+            "an ESS above 100% suggests that these frames are not a fair sample of the target".into(),
+        ));
+    }
+    table(format!("{system}: {frames} frames inverted through {sampler}"), rows)
+}
+
+pub fn wasserstein(system: &System, Distances { samples, squared, squared_floor }: Distances) -> String {
+    let both = |squared: f64| format!("W2² = {squared:.6e}, W2 = {:.6e}", squared.sqrt());
+    let rows = [("given, true", both(squared))]
+        .into_iter()
+        .chain(squared_floor.map(|floor| ("true, true", both(floor))));
+    let what = if system.space().is_point() { "points" } else { "frames' sorted pair distances" };
+    table(format!("{system}: the Wasserstein distance between sets of {samples} {what}"), rows)
+}
+
+/// `seconds` is absent for a run that took several starts.
+pub fn mcmc(system: &System, draws: &Draws, seconds: Option<f64>, out: &Path) -> String {
+    let frames = draws.energies.len();
+    let means = OBSERVABLES.into_iter().zip([draws.mean_energy, draws.mean_squared_norm]).collect();
+    let rows = [
+        ("ESS", format!("{:.1}% ({:.0} effective samples)", 100.0 * draws.ess / frames as f64, draws.ess)),
+        ("R-hat", format!("{:.4}", draws.r_hat)),
+        ("acceptance", format!("{:.1}%", 100.0 * draws.acceptance)),
+        match seconds {
+            Some(seconds) => (
+                "throughput",
+                format!(
+                    "{:.0} effective samples/s, {} force calls ({seconds:.1} s)",
+                    draws.ess / seconds,
+                    draws.energy_calls
+                ),
+            ),
+            None => ("force calls", draws.energy_calls.to_string()),
+        },
+        ("saved in", out.display().to_string()),
+    ];
+    table(
+        format!("{system}: {frames} frames from {} HMC chains", draws.chains),
+        observables(system, &means).into_iter().chain(rows),
+    )
+}
