@@ -7,6 +7,8 @@ use boltzjump::{
     TargetError, Update, Wall, fit,
 };
 use program::Scratch;
+use rand::{RngExt, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
 use std::ops::ControlFlow;
 use std::thread::{self, ThreadId};
 
@@ -96,6 +98,49 @@ fn any_range_on_any_threads_has_the_bits_of_the_command_line() {
             );
             assert_eq!(parts[0].bias_bound, scratch.summary("run")["bias_bound"].as_f64());
         }
+    }
+}
+
+#[test]
+fn samples_taken_a_few_at_a_time_are_the_same() {
+    let sampler = sampler("water-1", Method::Jacobian, 2);
+    let draw = |seed, indices| sampler.sample(seed, indices, Callbacks::default()).unwrap().positions;
+    let (whole, mut random, mut first) =
+        ([draw(0, 0..2000), draw(1, 0..2000)], Xoshiro256PlusPlus::seed_from_u64(0), 0);
+    for call in 0..600 {
+        let (seed, count) = (call / 150 % 2, random.random_range(1..4));
+        first = if random.random_bool(0.03) { random.random_range(0..200) } else { first };
+        assert_eq!(
+            draw(seed as u64, first..first + count),
+            whole[seed][9 * first as usize..][..9 * count as usize]
+        );
+        first += count;
+    }
+    (u64::MAX - 4..u64::MAX).for_each(|last| assert_eq!(draw(0, last..last + 1).len(), 9));
+}
+
+#[test]
+fn the_engine_adds_the_wall_to_a_callers_energy() {
+    use boltzjump::internals::{job::open_model, target};
+    let (scratch, mut model) = (Scratch::new(), open_model("water-3".as_ref()).unwrap());
+    let target::System::Molecules(molecules) = &mut model.system else { unreachable!() };
+    // The shipped model's samples hardly ever reach its own wall.
+    molecules.wall.as_mut().unwrap().radius = 0.16;
+    let physical = target::Molecules { wall: None, ..molecules.clone() };
+    model.save(&scratch.path("tight")).unwrap();
+    let sampler = sampler(scratch.path("tight").to_str().unwrap(), Method::Jacobian, 2);
+    let energy = |frame: &[f64]| target::energies(&physical, frame)[0];
+    let built_in = sampler.sample(0, 0..20, Callbacks::default()).unwrap();
+    let own = sampler.sample(0, 0..20, &mut Function(|frame: &[f64]| Ok(energy(frame)))).unwrap();
+    let terms = sampler.propose(0, 0..20, Callbacks::default()).unwrap().log_terms;
+    assert!(own.energies[0] > energy(&own.positions[..27]) + 0.01);
+    for (row, frame) in own.positions.chunks(27).enumerate() {
+        let by_hand = terms[row] - energy(frame) / sampler.model().system().thermal_energy;
+        assert!(
+            [own.log_weights[row], by_hand]
+                .iter()
+                .all(|found| (found - built_in.log_weights[row]).abs() < 1e-10)
+        );
     }
 }
 

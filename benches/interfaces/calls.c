@@ -23,7 +23,7 @@ static int zero(void* data, size_t count, const double* positions, double* energ
 }
 
 int main(int argc, char** argv) {
-    static double positions[192 * SAMPLES], weights[SAMPLES], times[2][ROUNDS];
+    static double positions[192 * SAMPLES], weights[SAMPLES], times[3][ROUNDS];
     const boltzjump_callbacks callbacks = {.energy = zero};
     const boltzjump_options options = {.device = "cpu",
                                        .threads = 1,
@@ -35,17 +35,17 @@ int main(int argc, char** argv) {
     if (boltzjump_model_open(argv[1], &model) || boltzjump_model_system(model, &system) ||
         boltzjump_sampler_new(model, &options, &sampler))
         return puts(boltzjump_last_error()), 1;
-    for (int round = 0; round < 2 * ROUNDS; ++round) {
-        const size_t count = round % 2 ? SAMPLES : 1, length = count * system.atoms * system.dimensions;
+    for (int round = 0; round < 3 * ROUNDS; ++round) {
+        const size_t count = round % 3 == 2 ? SAMPLES : 1, length = count * system.atoms * system.dimensions;
         const double started = now();
         for (size_t first = 0; first < SAMPLES; first += count) {
-            if (boltzjump_sample(sampler, round / 2, first, count, positions, length, weights, NULL,
-                                 &callbacks))
+            if (boltzjump_sample(sampler, round, round % 3 == 1 ? SAMPLES - first : first, count, positions,
+                                 length, weights, NULL, &callbacks))
                 return puts(boltzjump_last_error()), 1;
         }
-        times[round % 2][round / 2] = (now() - started) / SAMPLES;
+        times[round % 3][round / 3] = (now() - started) / SAMPLES;
     }
-    for (int size = 0; size < 2; ++size) qsort(times[size], ROUNDS, sizeof(double), ascending);
-    printf("%s: %.1f µs for a call of one sample, %.1f µs for each of many\n", argv[1], times[0][ROUNDS / 2],
-           times[1][ROUNDS / 2]);
+    for (int size = 0; size < 3; ++size) qsort(times[size], ROUNDS, sizeof(double), ascending);
+    printf("%s: %.1f µs for one in order, %.1f µs for one out of order, %.1f µs for each of many\n", argv[1],
+           times[0][ROUNDS / 2], times[1][ROUNDS / 2], times[2][ROUNDS / 2]);
 }

@@ -1,7 +1,9 @@
 //! The public interface, on which those for C, Fortran and Python are built.
 
 mod accumulator;
+mod ahead;
 mod callbacks;
+mod drawing;
 mod fit;
 #[allow(unsafe_code)]
 mod guest;

@@ -46,27 +46,6 @@ def test_openmm_reproduces_the_built_in_weights_of_the_trimer(command_line):
     assert samples.bias_bound is None
 
 
-def test_the_engine_adds_the_wall():
-    # So few steps scatter the molecules.
-    sampler = boltzjump.Sampler("water-3", method="ddpm", steps=2)
-    samples, system = (
-        sampler.sample(500, lambda frames: np.ones(len(frames))),
-        sampler.model.system,
-    )
-    oxygens = samples.positions[:, ::3]
-    distances = np.linalg.norm(oxygens - oxygens.mean(axis=1, keepdims=True), axis=2)
-    wall = (
-        system.wall.stiffness
-        / 2
-        * (np.maximum(distances - system.wall.radius, 0) ** 2).sum(axis=1)
-    )
-    assert wall.max() > 1
-    np.testing.assert_allclose(samples.energies, 1 + wall)
-    np.testing.assert_allclose(
-        samples.log_weights, sampler.propose(500).log_terms - 1 / system.thermal_energy
-    )
-
-
 def test_threads_share_a_sampler_and_their_sums_merge(water):
     def draw(first):
         caller, sums = threading.get_ident(), boltzjump.Accumulator(1)
