@@ -77,6 +77,7 @@ fn any_range_on_any_threads_has_the_bits_of_the_command_line() {
         ("water-3", Method::Jacobian, 100),
         ("water-1", Method::Bridge, 500),
         ("gmm-2-3d", Method::Ddpm, 5000),
+        ("gmm-2", Method::Jacobian, 500),
     ] {
         let (scratch, steps) = (Scratch::new(), if method == Method::Ddpm { " --steps 9" } else { "" });
         scratch
@@ -218,9 +219,9 @@ fn a_fit_ends_when_it_is_cancelled_or_its_energy_is_faulty() {
     };
     assert!(message(&mut |frame| Ok(frame[0])).contains("when all atoms move together"));
     assert!(message(&mut |_| Ok(f64::NAN)).contains("NaN"));
+    assert!(message(&mut |_| Err("out of licences".into())).contains("out of licences"));
     let mut calls = 0..1000;
     assert!(
-        message(&mut |_| calls.next().map(|_| 0.0).ok_or("out of licences".into()))
-            .contains("out of licences")
+        message(&mut |_| calls.next().map(|_| 0.0).ok_or("too many calls".into())).contains("too many calls")
     );
 }

@@ -109,8 +109,9 @@ impl<'a, 'g> Host<'a, 'g> {
         let wanted: Vec<f64> = rows.iter().map(|&row| frame(row)).collect::<Vec<_>>().concat();
         let (mut found, mut found_forces) =
             (vec![f64::NAN; rows.len()], forces.as_ref().map(|_| vec![0.0; wanted.len()]));
-        self.guest
-            .call_host(|| energy.evaluate(&wanted, &mut found, found_forces.as_deref_mut()))
+        let mut evaluate = || energy.evaluate(&wanted, &mut found, found_forces.as_deref_mut());
+        // HMC's trial moves may diverge, which must not spring the host's traps.
+        if forces.is_some() { evaluate() } else { self.guest.call_host(evaluate) }
             .map_err(Error::Callback)?;
         for (place, (row, found)) in rows.into_iter().zip(found).enumerate() {
             energies[row] += found;

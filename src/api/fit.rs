@@ -23,7 +23,7 @@ pub enum Source<'a> {
     },
     /// Frames that follow the Boltzmann distribution, wall included.
     Frames {
-        /// At least 500. A bias bound of 10⁻³ takes 15,000 independent ones or more.
+        /// At least 500. Keep correlated ones in the order of time, or the bias bound will be too low. A bias bound of 10⁻³ takes 15,000 independent ones or more.
         frames: &'a [f64],
         /// The physical forces at them, which make a far better model.
         forces: Option<&'a [f64]>,
@@ -68,7 +68,12 @@ pub fn fit<'a>(
     settings: Fit,
     callbacks: impl Into<Callbacks<'a>>,
 ) -> Result<Fitted> {
-    let (Fit { resources, minutes, seed }, callbacks) = (settings, callbacks.into());
+    run(system, source, settings, callbacks.into())
+}
+
+/// Not generic, so that the engine is compiled here and not again in each caller.
+fn run(system: &System, source: Source, settings: Fit, callbacks: Callbacks) -> Result<Fitted> {
+    let Fit { resources, minutes, seed } = settings;
     Guest::visit(|guest| {
         let (system, mut host) = (system.custom()?, Host::new(callbacks, guest));
         let has_energy = host.has_energy();

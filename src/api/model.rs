@@ -92,6 +92,16 @@ impl Model {
         Guest::visit(|_| self.0.save(path.as_ref()))
     }
 
+    /// The contents of its file, to send to other ranks.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        Guest::visit(|_| self.0.to_bytes())
+    }
+
+    /// Refuses bytes that are not a whole model file.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Guest::visit(|_| model::Model::from_bytes(bytes).map(|model| Self(model.into())))
+    }
+
     /// What the model is of. Pass it to [`fit`](super::fit()) for the same atoms with another energy.
     pub fn system(&self) -> System {
         let system = &self.0.system;

@@ -1,6 +1,7 @@
 //! The frames of a caller's own system, checked and divided between training and tuning.
 
-use super::frames::{Frames, HMC_STAGE, MIN_FRAMES};
+use super::distance::thinned;
+use super::frames::{Frames, HMC_STAGE, MIN_FRAMES, MIXED};
 use crate::error::require;
 use crate::io::Journal;
 use crate::stats::Mixing;
@@ -10,6 +11,8 @@ use crate::{Progress, Result};
 /// Each of tuning's two sets takes at most one frame in so many.
 const SHORTEST_PERIOD: usize = 5;
 const FEWEST_FRAMES: usize = SHORTEST_PERIOD * MIN_FRAMES;
+const CHECKED_FRAMES: usize = 2000;
+const MOST_CHAINS: usize = 1024;
 
 pub struct Corpus {
     pub(super) system: Custom,
@@ -46,21 +49,67 @@ fn check_energy(target: &dyn Target, frame: &[f64]) -> Result<()> {
     Ok(())
 }
 
-/// In equilibrium, `−x·F` averages kT for each degree of freedom.
-fn check_forces(system: &Custom, frames: &[f64], forces: &[f64]) -> Result<()> {
-    let (n, expected) = (system.space.coordinates(), system.space.freedoms() as f64 * system.thermal_energy);
-    let ratio = |(x, force): (&[f64], &[f64])| {
-        -x.iter().zip(force).map(|(x, force)| x * force).sum::<f64>() / expected
-    };
-    let ratios: Vec<f64> = frames.chunks_exact(n).zip(forces.chunks_exact(n)).map(ratio).collect();
-    let (Mixing { variance, ess, .. }, mean) =
-        (Mixing::of(&ratios, 1), ratios.iter().sum::<f64>() / ratios.len() as f64);
+/// Refuses forces whose work over a short way from `frame` is not the fall in energy. HMC would crawl with them.
+fn check_forces(target: &dyn Target, frame: &[f64]) -> Result<()> {
+    let (n, size) = (frame.len(), frame.iter().fold(0.0, |size: f64, x| size.max(x.abs())));
+    let step: Vec<f64> =
+        (0..n).map(|at| 2e-3 * if size > 0.0 { size } else { 1.0 } * ((at * at + 1) as f64).sin()).collect();
+    let ends: Vec<f64> = [1.0, 2.0]
+        .iter()
+        .flat_map(|times| frame.iter().zip(&step).map(move |(x, step)| x + times * step))
+        .collect();
+    let (energies, forces) = (energies(target, &ends), forces(target, &ends));
+    let terms = || (0..n).map(|at| 0.5 * (forces[at] + forces[n + at]) * step[at]);
+    let (work, fall) = (terms().sum::<f64>(), energies[0] - energies[1]);
+    let slack = 0.1 * (fall.abs() + terms().map(f64::abs).sum::<f64>())
+        + 1e-6 * (energies[0].abs() + target.thermal_energy());
     require!(
-        (mean - 1.0).abs() <= 0.3 + 5.0 * (variance / ess).sqrt(),
-        "the forces do not fit the frames: the mean of -x·F is {mean:.2} times its value in equilibrium. Check their \
-         sign, their unit and kT, or leave them out"
+        !fall.is_finite() || (work - fall).abs() <= slack,
+        "the forces are not minus the energy's gradient: they do the work {work:.3e} where it falls by {fall:.3e}. Check \
+         their sign and their unit"
     );
     Ok(())
+}
+
+/// In equilibrium, `x·∇U` averages kT for each degree of freedom. `source` is where that came from.
+fn check_virials(system: &Custom, virials: &[f64], source: &str) -> Result<()> {
+    let (expected, count) = (system.space.freedoms() as f64 * system.thermal_energy, virials.len() as f64);
+    let ratio = virials.iter().sum::<f64>() / count / expected;
+    let error = (Mixing::of(virials, 1).variance / effective(virials)).sqrt() / expected;
+    require!(
+        (ratio - 1.0).abs() <= 0.05 + 5.0 * error,
+        "the frames do not fit the {source}: their virial is {ratio:.2} times its value in equilibrium. Check the sign, \
+         the units and kT, and that the frames are of this energy, without constraints"
+    );
+    Ok(())
+}
+
+/// Checks some of the frames against the energy, by differences.
+fn check_frames(system: &Custom, target: &dyn Target, frames: &[f64]) -> Result<()> {
+    let some = thinned(frames, system.space, CHECKED_FRAMES.min(frames.len() / system.space.coordinates()));
+    let at = |scale: f64| energies(target, &some.iter().map(|x| scale * x).collect::<Vec<_>>());
+    let is_finite = |energies: &[f64]| energies.iter().all(|energy| energy.is_finite());
+    require!(
+        is_finite(&at(1.0)),
+        "the energy forbids some of the frames; check the unit, and that they are of this energy"
+    );
+    // A hard wall pushes without a gradient, so the theorem needs it to be out of reach.
+    if !(is_finite(&at(0.95)) && is_finite(&at(1.05))) {
+        return Ok(());
+    }
+    let virials: Vec<f64> =
+        at(1.001).iter().zip(at(0.999)).map(|(larger, smaller)| (larger - smaller) / 0.002).collect();
+    check_virials(system, &virials, "energy")
+}
+
+/// How many independent values a series is worth: as one chain, or as the interleaved ones of its strongest lag.
+fn effective(series: &[f64]) -> f64 {
+    let mean = series.iter().sum::<f64>() / series.len() as f64;
+    let covariance =
+        |lag: usize| series.iter().zip(&series[lag..]).map(|(a, b)| (a - mean) * (b - mean)).sum::<f64>();
+    let lags = (1..=MOST_CHAINS.min(series.len() / 4)).map(|lag| (covariance(lag), lag));
+    let strongest = lags.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(1, |(_, lag)| lag);
+    Mixing::of(series, 1).ess.min(Mixing::of(series, strongest).ess)
 }
 
 impl Corpus {
@@ -78,10 +127,12 @@ impl Corpus {
         let mut start = start.to_vec();
         system.space.centre(&mut start);
         check_energy(target, &start)?;
+        check_forces(target, &start)?;
         progress.begin(HMC_STAGE, samples as u64);
-        let hmc::Draws { frames, ess, .. } =
+        let hmc::Draws { frames, ess, r_hat, .. } =
             hmc::run(target, &start, hmc::Settings { samples, seed }, &Journal::unkept(progress))?;
-        let forces = forces(target, &frames);
+        // Chains that disagree vouch for nothing.
+        let (forces, ess) = (forces(target, &frames), if r_hat > MIXED { 0.0 } else { ess });
         Ok(Self { system, frames, forces: Some(forces), independence: Some(ess / samples as f64) })
     }
 
@@ -108,7 +159,10 @@ impl Corpus {
         }
         let (mut frames, mut forces) = (frames.to_vec(), forces.map(<[f64]>::to_vec));
         space.centre(&mut frames);
-        system.energy.0.as_deref().map(|target| check_energy(target, &frames[..n])).transpose()?;
+        if let Some(target) = system.energy.0.as_deref() {
+            check_energy(target, &frames[..n])?;
+            check_frames(&system, target, &frames)?;
+        }
         if let Some(forces) = &mut forces {
             if let Some(wall) = &system.wall {
                 let mut pushes = vec![0.0; frames.len()];
@@ -117,7 +171,13 @@ impl Corpus {
             }
             // A net force, as from an energy on a grid, is outside the space of centred frames.
             space.centre(forces);
-            check_forces(&system, &frames, forces)?;
+            let virial =
+                |(x, force): (&[f64], &[f64])| -x.iter().zip(force).map(|(x, force)| x * force).sum::<f64>();
+            check_virials(
+                &system,
+                &Vec::from_iter(frames.chunks_exact(n).zip(forces.chunks_exact(n)).map(virial)),
+                "forces",
+            )?;
         }
         Ok(Self { system, frames, forces, independence: None })
     }
@@ -153,7 +213,7 @@ impl Corpus {
         }
     }
 
-    /// How many independent frames some are worth, as one chain.
+    /// How many independent frames some are worth.
     fn effective(&self, frames: &[f64]) -> f64 {
         let norms = frames
             .chunks_exact(self.system.space.coordinates())
@@ -162,7 +222,7 @@ impl Corpus {
         [norms.collect()]
             .into_iter()
             .chain(energies)
-            .map(|series: Vec<f64>| Mixing::of(&series, 1).ess)
+            .map(|series: Vec<f64>| effective(&series))
             .fold(f64::INFINITY, f64::min)
     }
 }

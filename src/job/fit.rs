@@ -12,7 +12,7 @@ use crate::model::{Certificate, Model, Role};
 use crate::nets::{Architecture, Kind};
 use crate::target::{Custom, System};
 use crate::train::Data;
-use crate::{Error, Result, io};
+use crate::{Error, Progress, Result, io};
 use std::path::Path;
 use std::time::Instant;
 
@@ -86,6 +86,15 @@ fn finished(out: &Path, plan: &Plan) -> Result<Option<Vec<u8>>> {
             format!("already exists, from another fit: {difference}. Choose another --out"),
         )),
         None => io::check_free(out).map(|()| None),
+    }
+}
+
+/// Passes on only the request to stop.
+struct Quiet<'a>(&'a dyn Progress);
+
+impl Progress for Quiet<'_> {
+    fn stopping(&self) -> bool {
+        self.0.stopping()
     }
 }
 
@@ -193,7 +202,8 @@ impl<B: Backend> Job<'_, B> {
     fn estimate_seconds(&self, model: &Model, data: &Material<B>, recipes: &[Recipe]) -> Result<f64> {
         const TRIAL_STEPS: u64 = 20;
         self.progress.begin("timing the stages", recipes.len() as u64);
-        let (quiet, mut model, mut seconds) = (Job { progress: &(), ..*self }, model.clone(), 0.0);
+        let (quiet, mut model, mut seconds) =
+            (Job { progress: &Quiet(self.progress), ..*self }, model.clone(), 0.0);
         for recipe in recipes {
             // A rate this low cannot diverge, and the difference leaves out the work before the first step.
             let optimiser = OptimiserSettings { learning_rate: 1e-5, ..recipe.optimiser };

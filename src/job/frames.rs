@@ -11,7 +11,7 @@ use std::path::Path;
 /// The fewest frames to train on or to tune with.
 pub const MIN_FRAMES: usize = 100;
 /// Above this R-hat, the chains have not seen the same distribution.
-const MIXED: f64 = 1.05;
+pub(super) const MIXED: f64 = 1.05;
 pub(super) const HMC_STAGE: &str = "drawing frames by HMC";
 
 /// What frames are drawn for. With one seed, each purpose and `mcmc` get different ones.

@@ -113,13 +113,25 @@ impl<B: Backend> Job<'_, B> {
         }
     }
 
-    /// The model's times that fit and their precision, on a device that has been checked.
+    /// The model's times that fit and their precision, on a device that has been checked. Only a mixture's exact
+    /// score, which has no times, is tuned.
     pub(crate) fn stored_setting(&self, model: &Model, sampling: Sampling) -> Result<(Times, Precision)> {
-        let times = Times::stored(model, sampling)?.ok_or_else(|| {
-            let (method, option) = (sampling.method, tune_options(sampling));
-            Error::Invalid(format!("the model was not tuned for these steps of {method}; `boltzjump tune MODEL {option} --out FILE` makes one that is"))
-        })?;
         self.check_device_for(model)?;
+        let refuse = |advice| {
+            Err(Error::Invalid(format!(
+                "the model was not tuned for these steps of {}; {advice}",
+                sampling.method
+            )))
+        };
+        let times = match (Times::stored(model, sampling)?, model.system.target()) {
+            (Some(times), _) => Ok(times),
+            (None, _) if model.history.is_empty() => self.tuned_times(model, sampling, &Journal::silent()),
+            (None, Ok(_)) => refuse(format!(
+                "`boltzjump tune MODEL {} --out FILE` makes one that is",
+                tune_options(sampling)
+            )),
+            (None, Err(_)) => refuse("leave the method and the steps at their defaults, or take ddpm".into()),
+        }?;
         self.precision(model, &times, sampling.precision).map(|precision| (times, precision))
     }
 

@@ -144,6 +144,14 @@ static void threads_and_a_fork(void) {
     EXPECT(wait(&status) > 0 && status == 0);
 }
 
+static int quartic(void* data, size_t count, const double* x, double* found, double* forces) {
+    for (size_t i = 0; i < count; ++i) {
+        found[i] = 5 * pow(x[i] * x[i] - 1, 2) * x[i] * x[i] * x[i] * x[i];
+        if (forces) forces[i] = -20 * (x[i] * x[i] - 1) * (2 * x[i] * x[i] - 1) * x[i] * x[i] * x[i];
+    }
+    return 0;
+}
+
 static void a_floating_point_environment_of_its_own(void) {
     feclearexcept(FE_ALL_EXCEPT);
     feenableexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW);
@@ -153,6 +161,11 @@ static void a_floating_point_environment_of_its_own(void) {
     WORKS(weigh(0, 0, 0, N, weights));
     EXPECT(fegetround() == FE_UPWARD && fegetexcept() && !fetestexcept(FE_ALL_EXCEPT));
     EXPECT(memcmp(weights, expected, sizeof weights) == 0);
+    boltzjump_model* fitted;
+    const boltzjump_system point = {.atoms = 1, .dimensions = 1, .thermal_energy = 1};
+    const boltzjump_training training = {.frames = &(double){1}, .length = 1, .draws = 500, .minutes = 0.005};
+    WORKS(boltzjump_fit(&point, &training, NULL, &(boltzjump_callbacks){quartic}, &fitted, NULL));
+    boltzjump_model_free(fitted);
     fesetenv(FE_DFL_ENV);
 }
 

@@ -128,10 +128,14 @@ def test_a_fit_to_arrays_gives_the_partition_function(tmp_path):
     system, forces = boltzjump.System(2, 3, 1.0), spring(frames)[1]
     with pytest.raises(ValueError, match="sign"):
         boltzjump.fit(system, spring, frames=frames, forces=-forces)
+    with pytest.raises(ValueError, match="do not fit the energy"):
+        boltzjump.fit(boltzjump.System(2, 3, 9.0), spring, frames=frames)
+    with pytest.raises(ValueError, match="gradient"):
+        boltzjump.fit(system, lambda x: (spring(x)[0], -spring(x)[1]), start=frames[0])
     model, bias_bound = boltzjump.fit(
         system, spring, frames=frames, forces=forces, minutes=0.1
     )
-    model.save(tmp_path / "spring.safetensors")
+    pickle.loads(pickle.dumps(model)).save(tmp_path / "spring.safetensors")
     estimates = (
         boltzjump.Sampler(tmp_path / "spring.safetensors")
         .sample(20_000, spring)
@@ -161,3 +165,15 @@ def test_the_command_stops_on_ctrl_c_and_has_its_exit_statuses(tmp_path):
     assert "sm_80" in subprocess.check_output(
         ["boltzjump", "doctor", "--samples", "1"], text=True
     )
+
+
+def test_interleaved_chains_that_barely_move_certify_little():
+    random = np.random.default_rng(0)
+    walkers = random.normal(size=(1, 100, 2)) + 0.01 * random.normal(size=(300, 100, 2))
+    fitted = boltzjump.fit(
+        boltzjump.System(1, 2, 1.0),
+        lambda x: (x**2).sum(axis=(1, 2)) / 2,
+        frames=walkers.reshape(-1, 2),
+        minutes=0.01,
+    )
+    assert fitted.bias_bound > 0.01

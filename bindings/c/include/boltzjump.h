@@ -91,8 +91,9 @@ typedef struct boltzjump_system {
 // What a fit learns from. At most two fifths of the frames are kept back, to choose the steps with and to measure
 // the bias.
 typedef struct boltzjump_training {
-  // 500 or more frames that follow the Boltzmann distribution, wall included. Or a single frame, from which HMC
-  // draws them with the energy callback and its forces, at hundreds of calls or more for each.
+  // 500 or more frames that follow the Boltzmann distribution, wall included. Keep correlated ones in the order of
+  // time, or the bias bound will be too low. Or a single frame, from which HMC draws them with the energy
+  // callback and its forces, at hundreds of calls or more for each.
   const double *frames;
   // The physical forces at many frames, which make a far better model, or null.
   const double *forces;
@@ -124,7 +125,8 @@ typedef struct boltzjump_options {
 
 // Writes the physical energies of `count` frames, which are finite. +infinity forbids a frame, and NaN is an
 // error. `forces` is null, except in a fit from a starting frame: it then takes -dU/dx, shaped as `positions` and
-// zero at first, and NaN rejects a trial move. It returns 0, or else the call ends with BOLTZJUMP_CALLBACK.
+// zero at first, floating-point traps are off, and NaN rejects a trial move.
+// It returns 0, or else the call ends with BOLTZJUMP_CALLBACK.
 typedef int (*boltzjump_energy)(void *data,
                                 size_t count,
                                 const double *positions,

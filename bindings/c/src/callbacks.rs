@@ -6,7 +6,8 @@ use std::ops::ControlFlow;
 
 /// Writes the physical energies of `count` frames, which are finite. +infinity forbids a frame, and NaN is an
 /// error. `forces` is null, except in a fit from a starting frame: it then takes -dU/dx, shaped as `positions` and
-/// zero at first, and NaN rejects a trial move. It returns 0, or else the call ends with BOLTZJUMP_CALLBACK.
+/// zero at first, floating-point traps are off, and NaN rejects a trial move.
+/// It returns 0, or else the call ends with BOLTZJUMP_CALLBACK.
 pub type boltzjump_energy = Option<
     unsafe extern "C" fn(
         data: *mut c_void,

@@ -11,8 +11,9 @@ use boltzjump::{Error, Fit, Source};
 /// the bias.
 #[repr(C)]
 pub struct boltzjump_training {
-    /// 500 or more frames that follow the Boltzmann distribution, wall included. Or a single frame, from which HMC
-    /// draws them with the energy callback and its forces, at hundreds of calls or more for each.
+    /// 500 or more frames that follow the Boltzmann distribution, wall included. Keep correlated ones in the order of
+    /// time, or the bias bound will be too low. Or a single frame, from which HMC draws them with the energy
+    /// callback and its forces, at hundreds of calls or more for each.
     pub frames: *const f64,
     /// The physical forces at many frames, which make a far better model, or null.
     pub forces: *const f64,

@@ -27,7 +27,7 @@ def flat(name: str, values: ArrayLike, *shapes: tuple[int, ...]) -> Array:
     array = np.asarray(values, dtype=np.float64)
     if array.shape not in shapes:
         raise ValueError(f"expected {name} of shape {shapes[0]}, found {array.shape}")
-    return np.require(array, requirements="CA").reshape(-1)
+    return np.require(array, requirements=["C", "A"]).reshape(-1)
 
 
 def natural(name: str, value: float) -> int:

@@ -66,6 +66,12 @@ class Model:
         """Writes a new file. It never overwrites one."""
         self._native.save(path)
 
+    def __getstate__(self) -> bytes:
+        return self._native.to_bytes()
+
+    def __setstate__(self, state: bytes) -> None:
+        self._native = _native.Model.from_bytes(state)
+
 
 class Fitted(NamedTuple):
     model: Model
@@ -95,8 +101,8 @@ def fit(
 ) -> Fitted:
     """Trains a model for about so many `minutes`, and tunes its steps.
 
-    It learns from 500 or more `frames` that follow the Boltzmann distribution, wall included, and far better
-    with their physical `forces`. Or HMC makes so many `draws` from the frame `start`, with an `energy` that
+    It learns from 500 or more `frames` that follow the Boltzmann distribution, wall included. Keep correlated
+    ones in the order of time, or the bias bound will be too low. It learns far better with their physical `forces`. Or HMC makes so many `draws` from the frame `start`, with an `energy` that
     returns forces too. Without an energy the model takes the steps that it was trained on, unmeasured.
     """
     frame = atoms, dimensions = (

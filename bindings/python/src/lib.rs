@@ -35,6 +35,15 @@ impl Model {
         py.detach(|| self.0.save(path)).map_err(exception)
     }
 
+    #[staticmethod]
+    fn from_bytes(bytes: &[u8]) -> PyResult<Self> {
+        boltzjump::Model::from_bytes(bytes).map(Self).map_err(exception)
+    }
+
+    fn to_bytes(&self) -> PyResult<Vec<u8>> {
+        self.0.to_bytes().map_err(exception)
+    }
+
     fn system(&self) -> SystemFields {
         let System { atoms, dimensions, thermal_energy, kinds, molecules, wall, .. } = self.0.system();
         (atoms, dimensions, thermal_energy, kinds, molecules, wall.map(|wall| (wall.radius, wall.stiffness)))
