@@ -2,9 +2,10 @@
 // It adds −∞ for a determinant that is not positive, and NaN for an input that is not finite or is collinear.
 //
 // Shapes: from and to are samples × n, and tangents samples × n × (n − symmetries), for n coordinates.
-// Threads: persistent blocks take a sample at a time, with a thread for each column. Every thread finds each
-// pivot for itself, which costs less than its share of the elimination and leaves one barrier a step.
-// Shared memory: 8·n² bytes for the matrix. Where that does not fit, the block's part of `scratch` holds it.
+// Threads: persistent blocks take as many samples at a time as they have a thread for each column of. Every
+// thread finds each pivot for itself, which costs less than its share of the elimination and leaves one
+// barrier a step. Shared memory: 8·n² bytes for each matrix. Where one does not fit, the block's part of
+// `scratch` holds it.
 #include "symmetries.cuh"
 
 struct AddLogDet {
@@ -51,13 +52,15 @@ DEVICE double log_gram_determinant(const float* frame, Symmetries symmetries, do
                                                                         : NAN;
 }
 
-// log det of a row-major n × n matrix, in every thread: NaN if a column is all NaN, and otherwise −∞ unless
-// the determinant is positive. A step leaves its own column as it is, since the others read it.
-DEVICE double block_log_determinant(double* matrix, int n) {
-    const int col = threadIdx.x;
-    double logarithm = 0;
+// log det of a row-major n × n matrix, in the thread of each column: NaN if a column is all NaN, and
+// otherwise −∞ unless the determinant is positive. A step leaves its own column as it is, since the others
+// read it.
+DEVICE double block_log_determinant(double* matrix, int n, int col, bool live) {
+    constexpr double RANGE = 1e100;
+    double logarithm = 0, product = 1;
     bool negative = false;
-    for (int step = 0; step < n; ++step) {
+    for (int step = 0; step < n; ++step, __syncthreads()) {
+        if (!live) continue;
         const double displaced = matrix[step * n + step];
         double pivot = displaced;
         int pivot_row = step;
@@ -66,8 +69,9 @@ DEVICE double block_log_determinant(double* matrix, int n) {
             if (fabs(candidate) > fabs(pivot)) pivot = candidate, pivot_row = row;
         }
         negative ^= (pivot < 0) ^ (pivot_row != step);
-        logarithm += log(fabs(pivot));
-        if (col > step && col < n && pivot != 0) {
+        product *= fabs(pivot);
+        if (product > RANGE || product < 1 / RANGE) logarithm += log(product), product = 1;
+        if (col > step && pivot != 0) {
             const double factor = matrix[pivot_row * n + col] / pivot;
             matrix[pivot_row * n + col] = matrix[step * n + col];
             for (int row = step + 1; row < n; ++row) {
@@ -75,19 +79,23 @@ DEVICE double block_log_determinant(double* matrix, int n) {
                 matrix[row * n + col] = fma(-leading, factor, matrix[row * n + col]);
             }
         }
-        __syncthreads();
     }
+    logarithm += log(product);
     return negative ? logarithm - INFINITY : logarithm;
 }
 
 KERNEL(THREADS, 1) add_log_det(const AddLogDet job) {
     const Symmetries symmetries = job.symmetries;
-    const int n = symmetries.coordinates(), count = symmetries.tangents(), col = threadIdx.x;
-    double* matrix = job.scratch ? row_of(job.scratch, blockIdx.x, n * n) : ptx::dynamic_shared<double>();
-    for (int sample = blockIdx.x; sample < job.samples; sample += gridDim.x) {
-        const float* to = row_of(job.to, sample, n);
-        const float* tangents = row_of(job.tangents, sample, n * count);
-        if (col < n) {
+    const int n = symmetries.coordinates(), count = symmetries.tangents();
+    const int together = blockDim.x / n, place = threadIdx.x / n, col = threadIdx.x % n;
+    double* matrix = job.scratch ? row_of(job.scratch, blockIdx.x, n * n)
+                                 : row_of(ptx::dynamic_shared<double>(), min(place, together - 1), n * n);
+    for (int first = blockIdx.x * together; first < job.samples; first += gridDim.x * together) {
+        const int sample = first + place;
+        const bool live = place < together && sample < job.samples;
+        if (live) {
+            const float* to = row_of(job.to, sample, n);
+            const float* tangents = row_of(job.tangents, sample, n * count);
             bool finite = isfinite(to[col]);
             for (int row = 0; row < n; ++row) {
                 const double entry = col < symmetries.count ? symmetries.entry(to, row, col)
@@ -98,8 +106,8 @@ KERNEL(THREADS, 1) add_log_det(const AddLogDet job) {
             for (int row = 0; row < n && !finite; ++row) matrix[row * n + col] = NAN;
         }
         __syncthreads();
-        const double logarithm = block_log_determinant(matrix, n);
-        if (col == 0) {
+        const double logarithm = block_log_determinant(matrix, n, col, live);
+        if (live && col == 0) {
             const float* from = row_of(job.from, sample, n);
             job.sums[sample] += logarithm - 0.5 * log_gram_determinant(from, symmetries, job.collinear);
         }

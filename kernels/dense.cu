@@ -8,24 +8,6 @@
 #include "product.cuh"
 #include "rows.cuh"
 
-// A matrix whose rows each serve `repeat` consecutive rows of the output.
-template <bool COMPACT>
-struct RepeatedRows {
-    Rows<COMPACT> rows;
-    int repeat;
-
-    // A function from (fragment, own) to the numbers that serve this lane's rows of the output.
-    DEVICE auto serving(const int (&output_rows)[2]) const {
-        const auto start = [&](unsigned row) {
-            return rows.values ? ptx::settled(rows.at(repeat == 1 ? row : row / repeat, 0)) : nullptr;
-        };
-        return [upper = start(output_rows[0]), lower = start(output_rows[1]),
-                stride = rows.fragment_stride()](int fragment, int own) {
-            return Rows<COMPACT>::read((own ? lower : upper) + fragment * stride).value();
-        };
-    }
-};
-
 template <bool COMPACT>
 struct Dense {
     Rows<COMPACT> input, output;

@@ -6,7 +6,7 @@
 //   d (share·m) = share·SiLU'₂ ⊙ (da·hidden) + (s·da)·m       s likewise, and only with attention
 //
 // In the network's first layer, dz = 0 and dr = dρ. Then α takes in all of d weight, and w all of d
-// (share·m).
+// (share·m). The last layer needs only d weight = (q ⊙ SiLU'₁)·dz + (α + q·v)·dr + (q·w)·dρ.
 #pragma once
 
 #include "edge_network.cuh"
@@ -21,6 +21,8 @@ struct alignas(16) EdgeSlopes {
     // y_i − y_j over its length, and α.
     float frame_direction[4];
     float inverse_length;
+    // q·w in the last layer, and otherwise zero.
+    float by_frame;
 };
 
 // A warp's shared memory.
@@ -77,6 +79,7 @@ struct Linearisation {
         } else {
             four(slopes.difference) = make_float4(difference.x, difference.y, difference.z, scalars.weight);
             slopes.inverse_length = inverse_length;
+            slopes.by_frame = 0;
         }
 
         const RowFactors plain(scalars.by_head[0]), stretched(scalars.by_head[1]),
@@ -119,6 +122,21 @@ struct Linearisation {
     DEVICE void finish(const Workspace<FULL>& shared) const {
         fill_by_length(shared, v, true, false);
         fill_by_length(shared, w, false, true);
+        __syncwarp();
+    }
+
+    // Follows `finish`.
+    DEVICE void finish_last_layer(const EdgePass& pass) const {
+        // The two rows' q·v, and then their q·w.
+        float products[QUAD] = {};
+        for_each_place(pass.fragments(), [&](int fragment, int own) {
+            const float4 gradient = q.load(fragment, own);
+            products[own] = add_dot(products[own], gradient, v.load(fragment, own));
+            products[2 + own] = add_dot(products[2 + own], gradient, w.load(fragment, own));
+            q.store(fragment, own, gradient * first_slopes.load(fragment, own));
+        });
+        EdgeSlopes& slopes = record.edges[edge_row()];
+        (takes_frame() ? slopes.by_frame : slopes.frame_direction[3]) += quad_deal_sums(products);
         __syncwarp();
     }
 

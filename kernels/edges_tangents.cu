@@ -78,10 +78,11 @@ struct Bundle {
                 frame_length = fmaf(edge.frame_direction[axis], of_frame, frame_length);
             }
             length *= edge.inverse_length;
+            const float of_weight = fmaf(edge.frame_direction[3], length, edge.by_frame * frame_length);
             linear.record.lengths[index][lane()] = Two::of(length, frame_length);
 #pragma unroll
             for (int axis = 0; axis < 3; ++axis)
-                moved[axis] = fmaf(edge.frame_direction[3] * length, edge.difference[axis], moved[axis]);
+                moved[axis] = fmaf(of_weight, edge.difference[axis], moved[axis]);
         }
 #pragma unroll
         for (int axis = 0; axis < 3; ++axis) {
@@ -129,97 +130,158 @@ struct Bundle {
         }
     }
 
-    // Forms `cols` fragments of dM from `first_col` on. With the first, it completes the record's `updates`.
-    template <int COLS, int TILES>
+    // dP_i, and the place of dQ_i, for a quad's tangent of each tile and one fragment.
+    template <int TILES>
+    struct Projections {
+        Four<FULL> own[TILES];
+        const Four<FULL>* sent[TILES];
+    };
+
+    template <int TILES>
+    DEVICE Projections<TILES> projections(int fragment) const {
+        Projections<TILES> found;
+#pragma unroll
+        for (int tile = 0; tile < TILES; ++tile) {
+            const Four<FULL>* first =
+                ptx::settled(job.projections.at(feature_row(clamped(own_row(tile))), fragment));
+            found.own[tile] = Rows<!FULL>::read(first);
+            found.sent[tile] = ptx::settled(first + job.pass.fragments() * job.projections.fragment_stride());
+        }
+        return found;
+    }
+
+    // How far a sender's dQ_j lies from dQ_i.
+    DEVICE int sender_offset(int index) const {
+        return distance(index) * job.count * job.projections.row_stride();
+    }
+
+    // The left operand (p_i − p_j) ⊗ q.
+    DEVICE Fragment<FULL> along_edge(int fragment, int row) const {
+        const float along = linear.record.edges[row].difference[quad() % 4];
+        const Four<FULL> q = linear.q.four(fragment, row) * Four<FULL>::of(splat(along));
+        return Fragment<FULL>::of(q.front, Two{}, q.back, Two{});
+    }
+
+    // Completes the record's `updates`. A lane has two tangents of each tile, and a quad one axis.
+    template <int TILES>
+    DEVICE void add_updates(const float (&sums)[TILES][4]) const {
+        if (quad() >= 3) return;
+#pragma unroll
+        for (int place = 0; place < 2 * TILES; ++place) {
+            linear.record.updates[quad()][QUADS * (place / 2) + 2 * member() + place % 2] +=
+                sums[place / 2][place % 2];
+        }
+    }
+
+    // The network's last layer, which has no dM.
+    template <int TILES>
+    DEVICE void push_weights() const {
+        float updates[TILES][4] = {};
+#pragma unroll 1
+        for (int inner = 0; inner < job.pass.fragments(); ++inner) {
+            const Projections<TILES> given = projections<TILES>(inner);
+#pragma unroll 4
+            for (int index = 0; index < senders; ++index) {
+                const Fragment<FULL> left = along_edge(inner, first_row + index);
+#pragma unroll
+                for (int tile = 0; tile < TILES; ++tile) {
+                    const Four<FULL> sent = Rows<!FULL>::read(given.sent[tile] + sender_offset(index));
+                    add_product(updates[tile], left, Column<FULL>::of(given.own[tile] + sent));
+                }
+            }
+        }
+        add_updates(updates);
+    }
+
+    // Forms `cols` fragments of dM from `first_col` on, taking DEPTH fragments of da through the senders at
+    // once. DEPTH divides their number.
+    template <int COLS, int DEPTH, int TILES>
     DEVICE void push_features(int first_col, int cols) const {
-        const Rows<!FULL>& projections = job.projections;
-        const int fragments = job.pass.fragments(), node_stride = job.count * projections.row_stride();
+        const int fragments = job.pass.fragments();
         float messages[COLS][TILES][4] = {}, updates[TILES][4] = {};
 #pragma unroll 1
-        for (int inner = 0; inner < fragments; ++inner) {
-            Fragment<FULL> hidden[COLS] = {};
-            Matrix matrix = job.pass.matrices[HIDDEN_LEFT];
-#pragma unroll
-            for (int part = 0; part <= FULL; ++part)
-                matrix.parts[part] =
-                    ptx::settled(matrix.parts[part] + (first_col * fragments + inner) * WARP);
-#pragma unroll
-            for (int col = 0; col < COLS; ++col) {
-                if (col < cols) hidden[col] = matrix.column<FULL>(col)(0);
-            }
-            // dP_i, the place of dQ_i, and the next sender's dQ_j.
-            Four<FULL> own[TILES], next[TILES];
-            const Four<FULL>* sent[TILES];
-#pragma unroll
-            for (int tile = 0; tile < TILES; ++tile) {
-                const Four<FULL>* first =
-                    ptx::settled(projections.at(feature_row(clamped(own_row(tile))), inner));
-                own[tile] = projections.read(first);
-                sent[tile] = ptx::settled(first + fragments * projections.fragment_stride());
-            }
-            const auto read_sender = [&](int index) {
+        for (int first_inner = 0; first_inner < fragments; first_inner += DEPTH) {
+            Fragment<FULL> hidden[DEPTH][COLS] = {};
+            Projections<TILES> given[DEPTH];
+            // The next sender's dQ_j.
+            Four<FULL> next[DEPTH][TILES];
+            const auto read_sender = [&](int depth, int index) {
 #pragma unroll
                 for (int tile = 0; tile < TILES; ++tile)
-                    next[tile] = projections.read(sent[tile] + distance(index) * node_stride);
+                    next[depth][tile] = Rows<!FULL>::read(given[depth].sent[tile] + sender_offset(index));
             };
-            read_sender(0);
+#pragma unroll
+            for (int depth = 0; depth < DEPTH; ++depth) {
+                const int inner = first_inner + depth;
+                Matrix matrix = job.pass.matrices[HIDDEN_LEFT];
+#pragma unroll
+                for (int part = 0; part <= FULL; ++part)
+                    matrix.parts[part] =
+                        ptx::settled(matrix.parts[part] + (first_col * fragments + inner) * WARP);
+#pragma unroll
+                for (int col = 0; col < COLS; ++col) {
+                    if (col < cols) hidden[depth][col] = matrix.column<FULL>(col)(0);
+                }
+                given[depth] = projections<TILES>(inner);
+                read_sender(depth, 0);
+            }
 #pragma unroll 1
             for (int index = 0; index < senders; ++index) {
                 const int row = first_row + index;
-                const Four<FULL> slope = linear.first_slopes.four(inner, row);
-                const Four<FULL> v = linear.v.four(inner, row), w = linear.w.four(inner, row);
                 // Nothing moves across the tests of `cols` below, so all loads come first.
-                Two slopes[COLS];
+                Two slopes[COLS], lengths[TILES];
 #pragma unroll
                 for (int col = 0; col < COLS; ++col) {
                     slopes[col] =
                         col < cols ? linear.second_slopes.pair(first_col + col, row, 2 * quad()) : Two{};
                 }
-                Column<FULL> activations[TILES];
 #pragma unroll
-                for (int tile = 0; tile < TILES; ++tile) {
-                    const Two lengths = linear.record.lengths[index][own_row(tile)];
-                    activations[tile] = Column<FULL>::of((slope * (own[tile] + next[tile]))
-                                                             .plus_product(lengths.twice(0), v)
-                                                             .plus_product(lengths.twice(1), w));
-                }
-                read_sender(min(index + 1, senders - 1));
-                const auto add = [&](float (&sums)[TILES][4], Fragment<FULL> left) {
+                for (int tile = 0; tile < TILES; ++tile)
+                    lengths[tile] = linear.record.lengths[index][own_row(tile)];
 #pragma unroll
-                    for (int tile = 0; tile < TILES; ++tile) add_product(sums[tile], left, activations[tile]);
-                };
-                const float along = linear.record.edges[row].difference[quad() % 4];
-                const Four<FULL> q = linear.q.four(inner, row) * Four<FULL>::of(splat(along));
-                add(updates, Fragment<FULL>::of(q.front, Two{}, q.back, Two{}));
+                for (int depth = 0; depth < DEPTH; ++depth) {
+                    const int inner = first_inner + depth;
+                    const Four<FULL> slope = linear.first_slopes.four(inner, row);
+                    const Four<FULL> v = linear.v.four(inner, row), w = linear.w.four(inner, row);
+                    Column<FULL> activations[TILES];
 #pragma unroll
-                for (int col = 0; col < COLS; ++col) {
-                    if (col >= cols) break;
-                    const auto folded = [&](int word) {
-                        return hidden[col].pair(word) * slopes[col].twice(word % 2);
+                    for (int tile = 0; tile < TILES; ++tile) {
+                        activations[tile] =
+                            Column<FULL>::of((slope * (given[depth].own[tile] + next[depth][tile]))
+                                                 .plus_product(lengths[tile].twice(0), v)
+                                                 .plus_product(lengths[tile].twice(1), w));
+                    }
+                    read_sender(depth, min(index + 1, senders - 1));
+                    const auto add = [&](float (&sums)[TILES][4], Fragment<FULL> left) {
+#pragma unroll
+                        for (int tile = 0; tile < TILES; ++tile)
+                            add_product(sums[tile], left, activations[tile]);
                     };
-                    add(messages[col], Fragment<FULL>::of(folded(0), folded(1), folded(2), folded(3)));
-                }
-                if (!job.attends()) continue;
-                const Four<FULL> s = linear.s.four(inner, row);
+                    add(updates, along_edge(inner, row));
 #pragma unroll
-                for (int col = 0; col < COLS; ++col) {
-                    if (col >= cols) break;
-                    const Two message = linear.messages.pair(first_col + col, row, 2 * quad());
-                    const Two upper = message.twice(0), lower = message.twice(1);
-                    add(messages[col],
-                        Fragment<FULL>::of(upper * s.front, lower * s.front, upper * s.back, lower * s.back));
+                    for (int col = 0; col < COLS; ++col) {
+                        if (col >= cols) break;
+                        const auto folded = [&](int word) {
+                            return hidden[depth][col].pair(word) * slopes[col].twice(word % 2);
+                        };
+                        add(messages[col], Fragment<FULL>::of(folded(0), folded(1), folded(2), folded(3)));
+                    }
+                    if (!job.attends()) continue;
+                    const Four<FULL> s = linear.s.four(inner, row);
+#pragma unroll
+                    for (int col = 0; col < COLS; ++col) {
+                        if (col >= cols) break;
+                        const Two message = linear.messages.pair(first_col + col, row, 2 * quad());
+                        const Two upper = message.twice(0), lower = message.twice(1);
+                        add(messages[col], Fragment<FULL>::of(upper * s.front, lower * s.front,
+                                                              upper * s.back, lower * s.back));
+                    }
                 }
             }
         }
 
-        // A lane has two tangents of each tile. A quad has one axis, and two columns of each fragment.
-        if (first_col == 0 && quad() < 3) {
-#pragma unroll
-            for (int place = 0; place < 2 * TILES; ++place) {
-                linear.record.updates[quad()][QUADS * (place / 2) + 2 * member() + place % 2] +=
-                    updates[place / 2][place % 2];
-            }
-        }
+        if (first_col == 0) add_updates(updates);
+        // A quad has two columns of each fragment.
         const int live = job.count - first_tangent - 2 * member();
 #pragma unroll
         for (int col = 0; col < COLS; ++col) {
@@ -236,24 +298,27 @@ struct Bundle {
         }
     }
 
-    template <int COLS>
+    template <int COLS, int DEPTH, int TILES>
+    DEVICE void push_projections() const {
+        if (!job.messages.values) return push_weights<TILES>();
+#pragma unroll 1
+        for (int first_col = 0; first_col < job.pass.fragments(); first_col += COLS)
+            push_features<COLS, DEPTH, TILES>(first_col, job.pass.fragments() - first_col);
+    }
+
+    template <int COLS, int DEPTH>
     DEVICE void push() const {
         move_edges();
         __syncwarp();
         const int tiles = divide_up(job.count - first_tangent, QUADS);
-        if (!job.projections.values && job.messages.values) push_lengths();
-#pragma unroll 1
-        for (int first_col = 0; job.projections.values && first_col < job.pass.fragments();
-             first_col += COLS) {
-            const int cols = job.messages.values ? job.pass.fragments() - first_col : 0;
-            if (FULL || tiles >= 3) {
-                push_features<COLS, 3>(first_col, cols);
-            } else if (tiles == 2) {
-                push_features<COLS, 2>(first_col, cols);
-            } else {
-                push_features<COLS, 1>(first_col, cols);
-            }
-            if (!job.messages.values) break;
+        if (!job.projections.values) {
+            if (job.messages.values) push_lengths();
+        } else if (FULL || tiles >= 3) {
+            push_projections<COLS, DEPTH, 3>();
+        } else if (tiles == 2) {
+            push_projections<COLS, DEPTH, 2>();
+        } else {
+            push_projections<COLS, DEPTH, 1>();
         }
         __syncwarp();
         store_updates();
@@ -275,7 +340,7 @@ DEVICE void prefetch_tangents(const EdgesTangents<FULL>& job, int first_node, in
 }
 
 // COLS fragments of dM are summed at once, in registers.
-template <int COLS, bool FULL>
+template <int COLS, int DEPTH, bool FULL>
 DEVICE void push_tangents(const EdgesTangents<FULL>& job) {
     const EdgePass& pass = job.pass;
     const Workspace<FULL> shared(pass);
@@ -295,31 +360,32 @@ DEVICE void push_tangents(const EdgesTangents<FULL>& job) {
             linear.fill(shared, Receiver(pass, first_node + row / senders), first_sender + row % senders,
                         job.attends());
             job.projections.values ? linear.finish(shared) : linear.finish_first_layer(shared, job.attends());
+            if (job.projections.values && !job.messages.values) linear.finish_last_layer(pass);
 #pragma unroll 1
             for (int node = 0; node < nodes; ++node) {
                 Bundle<FULL> bundle{
                     job, linear, Receiver(pass, first_node + node), node * senders, first_sender, senders, 0};
 #pragma unroll 1
                 for (; bundle.first_tangent < job.count; bundle.first_tangent += TANGENT_GROUP)
-                    bundle.template push<COLS>();
+                    bundle.template push<COLS, DEPTH>();
             }
         }
     }
 }
 
 KERNEL(EDGE_THREADS, 1) edges_tangents(const EdgesTangents<false> job) {
-    push_tangents<1>(job);
+    push_tangents<1, 1>(job);
 }
 
-KERNEL(EDGE_THREADS, 1) edges_tangents_narrow(const EdgesTangents<false> job) {
-    push_tangents<2>(narrowed(job, 3));
+KERNEL(3 * EDGE_THREADS / 4, 1) edges_tangents_narrow(const EdgesTangents<false> job) {
+    push_tangents<2, 2>(narrowed(job, 3));
 }
 
 // The next two need twice the registers.
 KERNEL(THREADS, 1) edges_tangents_wide(const EdgesTangents<false> job) {
-    push_tangents<8>(job);
+    push_tangents<8, 1>(job);
 }
 
 KERNEL(THREADS, 1) edges_tangents_full(const EdgesTangents<true> job) {
-    push_tangents<4>(job);
+    push_tangents<4, 1>(job);
 }

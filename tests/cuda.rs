@@ -333,7 +333,8 @@ fn idle_buffers_give_way_to_new_ones() {
 fn nothing_is_allocated_after_warming_up() {
     emulated(Build::Plain, &[], || {
         let cuda = open();
-        let [first, second] = [(); 2].map(|()| {
+        // The first run splits its uploads while their inbox grows.
+        let [_, first, second] = [(); 3].map(|()| {
             check::run(&cuda, case(3, 32, false)).unwrap();
             cudarc::driver::result::mem_get_info().unwrap().0
         });

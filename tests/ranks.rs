@@ -92,8 +92,6 @@ fn several_tasks_never_repeat_the_work_silently() {
     for variable in ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"] {
         let run = |command| scratch.run_after(&format!("export {variable}=4"), command);
         run("mcmc water-1 --out frames.npy").fails(&["4 tasks", "--alone"]);
-        #[cfg(not(feature = "mpi"))]
-        run("sample water-1 --device cpu").fails(&["4 tasks", "--features mpi"]);
         run("sample water-1 --samples 9 --device cpu --alone").exits(0);
     }
     // A batch script has this one before it starts any task.

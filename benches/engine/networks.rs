@@ -19,7 +19,7 @@ const ODD_BATCH: usize = 37;
 
 struct Tasks<'a, B: Backend> {
     backend: &'a B,
-    sibling: Option<B>,
+    siblings: Vec<B>,
     model: Model,
     route: Route,
 }
@@ -29,7 +29,7 @@ pub fn run<B: Peak>(meter: &mut Meter<B>, subject: &Subject) {
     let tasks = LazyLock::new(|| {
         let (model, route) = subject.model();
         oracle::save(name, &model, &route);
-        Tasks { backend, sibling: backend.sibling().unwrap(), model, route }
+        Tasks { backend, siblings: backend.siblings().unwrap(), model, route }
     });
     meter.time("forward", name, || tasks.forward(None));
     meter.time("forward-1", name, || tasks.forward(Some(1)));
@@ -105,10 +105,10 @@ impl<B: Backend> Tasks<'_, B> {
     }
 
     /// The `jacobian` sampler, with its acceptance test and energies.
-    /// Full batches take both of a GPU's streams, as `sample` does.
+    /// Full batches take all of a GPU's streams, as `sample` does.
     fn sampler(&self, samples: Option<usize>) -> Work<'_> {
-        let Self { backend, sibling, model, route } = self;
-        let backends = std::iter::once(*backend).chain(sibling.as_ref().filter(|_| samples.is_none()));
+        let Self { backend, siblings, model, route } = self;
+        let backends = std::iter::once(*backend).chain(siblings.iter().filter(|_| samples.is_none()));
         let samplers: Vec<_> =
             backends.map(|backend| Jacobian::new(backend, model, route, Test::Shortcut).unwrap()).collect();
         let each = samples.unwrap_or(full_batch::<B>(samplers[0].tile()));

@@ -104,7 +104,7 @@ impl Sampler {
             unwrap: fn(&backend::Device) -> Option<&B>,
         ) -> Result<(Vec<Lane>, usize, f64)> {
             let (times, precision) = Job::alone(&backend, &()).stored_setting(model, sampling)?;
-            let (sibling, mut tile) = (backend.sibling()?, 0);
+            let (siblings, mut tile) = (backend.siblings()?, 0);
             let lane = |backend| {
                 Lane::try_new(wrap(backend), |device| {
                     let sampler =
@@ -113,7 +113,7 @@ impl Sampler {
                     Ok(Box::new(move |seed, indices| sampler.propose(seed, indices)))
                 })
             };
-            let lanes = [backend].into_iter().chain(sibling).map(lane).collect::<Result<_>>()?;
+            let lanes = [backend].into_iter().chain(siblings).map(lane).collect::<Result<_>>()?;
             Ok((lanes, tile, times.bias_bound()))
         }
         use backend::Device::{Cpu, Cuda};

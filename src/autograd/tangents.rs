@@ -1,7 +1,7 @@
 //! Forward mode: the tape read forwards, with many tangents at once.
 
-use super::tape::{Step, Tape, Value};
-use crate::backend::{Activation, Addend, Backend, Dense, EdgeTangents, Recast, Tensor};
+use super::tape::{DenseLayer, Step, Tape, Value};
+use crate::backend::{Activation, Addend, AtomTangents, Backend, Dense, EdgeTangents, Recast, Tensor};
 
 impl<B: Backend> Step<'_, B> {
     fn for_each_input(&self, visit: impl FnMut(usize)) {
@@ -15,6 +15,45 @@ impl<B: Backend> Step<'_, B> {
             }
         }
     }
+}
+
+/// The steps from `first` on as one operation, and their number, if they are wired as [`AtomTangents`] says and
+/// later steps need only the last two.
+fn atom_update<'a, B: Backend>(
+    (steps, first): (&'a [Step<B>], usize),
+    last_use: &[usize],
+    slots: &'a [Option<Value<B>>],
+) -> Option<(AtomTangents<'a, B>, usize)> {
+    let linear = |id: usize| match steps.get(id)? {
+        Step::Dense(layer, None) => Some(layer),
+        _ => None,
+    };
+    let own = linear(first);
+    let id = first + usize::from(own.is_some());
+    let Step::Dense(hidden, Some(slope)) = steps.get(id)? else { return None };
+    let (output, projection) = (linear(id + 1)?, linear(id + 2)?);
+    let wired = |layer: &DenseLayer<B>, input, added| {
+        (layer.input.id, layer.added_id()) == (input, added)
+            && std::ptr::eq(layer.weights.packed, hidden.weights.packed)
+    };
+    let (features, width) = (output.added_id(), hidden.matrix.cols);
+    let matches = own.map_or(features.is_none(), |own| wired(own, features, None) && last_use[first] == id)
+        && hidden.added_id() == own.map(|_| first)
+        && wired(output, Some(id), features)
+        && wired(projection, Some(id + 1), None)
+        && last_use[id] == id + 1
+        && [hidden.matrix.rows, output.matrix.cols, projection.matrix.cols] == [width, width, 2 * width];
+    let of = |id: Option<usize>| slots[id?].as_deref();
+    let update = AtomTangents {
+        features: of(features).zip(own.map(|own| own.matrix)),
+        messages: of(hidden.input.id)?,
+        slope,
+        weights: hidden.weights.packed,
+        of_messages: hidden.matrix,
+        output: output.matrix,
+        projection: projection.matrix,
+    };
+    matches.then_some((update, id + 3 - first))
 }
 
 impl<B: Backend> Tape<'_, B> {
@@ -34,7 +73,24 @@ impl<B: Backend> Tape<'_, B> {
         let mut slots: Vec<Option<Value<B>>> = vec![None; last + 1];
         slots[input.id.expect(UNTRACKED)] = Some(tangents.detached());
 
-        for (id, step) in self.steps[..=last].iter().enumerate() {
+        // A device that streams each operation through its memory gains by taking several at once.
+        let (steps, mut done) = (&self.steps[..=last], 0);
+        for (id, step) in steps.iter().enumerate() {
+            if id >= done
+                && !B::SINGLE_CORE
+                && let Some((update, count)) = atom_update((steps, id), &last_use, &slots)
+            {
+                let found = backend.atom_tangents(&update);
+                done = id + count;
+                slots.splice(done - 2..done, found.map(|tangent| Some(tangent.into())));
+            }
+            let release = |slots: &mut [Option<Value<B>>]| {
+                step.for_each_input(|input| drop(slots[input].take_if(|_| last_use[input] == id)));
+            };
+            if id < done {
+                release(&mut slots);
+                continue;
+            }
             let of = |id: Option<usize>| slots[id?].as_deref();
             let needed = |id| of(id).expect(UNTRACKED);
             let tangent: Tensor<B> = match step {
@@ -77,7 +133,7 @@ impl<B: Backend> Tape<'_, B> {
                 Step::Centre { input, atoms } => backend.centre(needed(Some(*input)), *atoms),
             };
             slots[id] = Some(tangent.into());
-            step.for_each_input(|input| drop(slots[input].take_if(|_| last_use[input] == id)));
+            release(&mut slots);
         }
         slots[last].take().expect(UNTRACKED)
     }

@@ -80,9 +80,9 @@ pub trait Backend: Sized + Send + Sync {
     /// Ends a batch of work that will recur, and lets the device start on it. Downloads do that too.
     fn submit(&self) {}
 
-    /// A second handle on this device, if work on two can overlap. Tensors belong to one handle.
-    fn sibling(&self) -> Result<Option<Self>> {
-        Ok(None)
+    /// Further handles on this device, if their work can overlap. Tensors belong to one handle.
+    fn siblings(&self) -> Result<Vec<Self>> {
+        Ok(Vec::new())
     }
 
     /// Takes a snapshot of `parameters` (one row), which `blocks` tile exactly.
@@ -127,6 +127,11 @@ pub trait Backend: Sized + Send + Sync {
 
     /// `activation(input·matrix + addend)`.
     fn dense(&self, layer: &Dense<Self>, activation: Activation<Self>) -> DenseOutput<Self>;
+
+    /// The tangents of the new features, and of their projections.
+    fn atom_tangents(&self, update: &AtomTangents<Self>) -> [Tensor<Self>; 2] {
+        update.layer_by_layer(self)
+    }
 
     /// Gradients of [`Self::dense`]. Those of the matrix and of a bias are added to `parameters`.
     fn dense_backward(

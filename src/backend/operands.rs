@@ -299,3 +299,37 @@ impl std::str::FromStr for Precision {
         crate::error::by_name("precision", name)
     }
 }
+
+/// Tangents through the dense layers between two edge passes:
+///
+/// ```text
+/// new features = features + ((features·own + messages·of_messages) ⊙ slope)·output
+/// projections  = new features·projection
+/// ```
+pub struct AtomTangents<'a, B: Backend> {
+    /// With their matrix `own`. The first layer's features have no tangents.
+    pub features: Option<(&'a Tensor<B>, Block)>,
+    pub messages: &'a Tensor<B>,
+    /// As in [`Activation::Slope`].
+    pub slope: &'a Tensor<B>,
+    pub weights: &'a B::Weights,
+    pub of_messages: Block,
+    pub output: Block,
+    pub projection: Block,
+}
+
+impl<B: Backend> AtomTangents<'_, B> {
+    pub fn layer_by_layer(&self, backend: &B) -> [Tensor<B>; 2] {
+        let layer = |input: &Tensor<B>, matrix, addend: Option<&Tensor<B>>, activation| {
+            let addend = addend.map_or(Addend::None, Addend::Rows);
+            backend.dense(&Dense { input, weights: self.weights, matrix, addend }, activation).value
+        };
+        let own = self.features.map(|(features, own)| layer(features, own, None, Activation::Identity));
+        let hidden = layer(self.messages, self.of_messages, own.as_ref(), Activation::Slope(self.slope));
+        drop(own);
+        let features = layer(&hidden, self.output, self.features.map(|given| given.0), Activation::Identity);
+        drop(hidden);
+        let projections = layer(&features, self.projection, None, Activation::Identity);
+        [features, projections]
+    }
+}

@@ -72,7 +72,7 @@ fn fail(error: Error) -> u8 {
 /// Makes each GPU a rank, with a share of the threads.
 fn work_on_all_gpus(arguments: &Arguments, stop: &Stop) -> Result<u8> {
     let gpus = Cuda::count()?.max(1);
-    // Two threads keep a GPU's two streams fed.
+    // A GPU needs two streams to stay busy, and each takes a thread.
     let threads = (launch::threads(1, 1) / gpus).max(2);
     std::thread::scope(|scope| {
         let start = |team: Team| {

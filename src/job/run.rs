@@ -94,10 +94,9 @@ impl<B: Backend> Job<'_, B> {
         if store.missing() > 0 {
             let worker = self.worker(Some(precision))?;
             folder.update(|ledger| ledger.add_worker(worker))?;
-            // While one stream's copies and energies keep the host busy, the other's kernels run.
-            let sibling = self.backend.sibling()?;
+            let siblings = self.backend.siblings()?;
             let samplers =
-                std::iter::once(self.backend).chain(&sibling).map(sampler).collect::<Result<Vec<_>>>()?;
+                std::iter::once(self.backend).chain(&siblings).map(sampler).collect::<Result<Vec<_>>>()?;
             let tile = samplers[0].tile();
             let draw = |worker: usize, indices: Range<u64>| {
                 let sampler = &*samplers[worker % samplers.len()];

@@ -177,3 +177,14 @@ def test_interleaved_chains_that_barely_move_certify_little():
         minutes=0.01,
     )
     assert fitted.bias_bound > 0.01
+
+
+def test_the_command_has_no_mpi_and_refuses_to_be_one_of_several_tasks(
+    monkeypatch, tmp_path
+):
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "4")
+    command = ["boltzjump", "sample", "water-1", "--out", tmp_path / "run"]
+    ended = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert ended.returncode == 1
+    assert "4 tasks" in ended.stderr and "--features mpi" in ended.stderr
+    assert not (tmp_path / "run").exists()

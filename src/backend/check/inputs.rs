@@ -11,13 +11,14 @@ pub struct Inputs<'a, B: Backend> {
     draws: Cell<u64>,
 }
 
-/// Weights for one edge pass and one dense layer.
+/// Weights for one edge pass, one dense layer and one update of the atoms.
 pub struct Parameters<B: Backend> {
     pub weights: B::Weights,
     pub len: usize,
     pub edge: EdgeBlocks,
     pub matrix: Block,
     pub bias: Block,
+    pub squares: [Block; 3],
 }
 
 impl<'a, B: Backend> Inputs<'a, B> {
@@ -91,6 +92,7 @@ impl<'a, B: Backend> Inputs<'a, B> {
         let mut layout = Layout::default();
         let (matrix, bias) = (layout.add(width, 2 * width), layout.add(1, 2 * width));
         let edge = EdgeBlocks::new(&mut layout, width, edge_classes, attention);
+        let squares = [(); 3].map(|()| layout.add(width, width));
         let values = self.shared(layout.parameters(), |x| 2.0 * x / (width as f32).sqrt());
         Parameters {
             weights: self.backend.pack(&values, layout.blocks(), precision),
@@ -98,6 +100,7 @@ impl<'a, B: Backend> Inputs<'a, B> {
             edge,
             matrix,
             bias,
+            squares,
         }
     }
 }

@@ -290,6 +290,7 @@ fn edges<B: Backend>(
     let (of_frames, of_update) = (inputs.each(1, n * tangents), inputs.each(1, n * tangents));
     let of_projections = inputs.each(space.atoms * tangents, 2 * width);
     let (at_update, at_messages) = (inputs.each(1, n), inputs.each(space.atoms, width));
+    let (slope, mut of_features) = (inputs.each(space.atoms, width), None);
     let mut gradient = log.backend.zeros(1, parameters.len);
     let named = [
         ("features", blocks.features),
@@ -356,6 +357,21 @@ fn edges<B: Backend>(
                 "a layer on the messages",
                 &log.backend.dense(&layer, Activation::Slope(&projections)).value,
             )?;
+            let [own, of_messages, output] = parameters.squares;
+            let update = AtomTangents {
+                features: of_features.as_ref().map(|features| (features, own)),
+                messages: input,
+                slope: &slope,
+                weights: pass.weights,
+                of_messages,
+                output,
+                projection: parameters.matrix,
+            };
+            let name = if before { "atom_tangents" } else { "atom_tangents, first layer" };
+            let [features, projections] = log.call(name, |backend| backend.atom_tangents(&update))?;
+            log.each("features", &features)?;
+            log.each("projections", &projections)?;
+            of_features = Some(features);
         }
 
         let upstream =

@@ -1,4 +1,4 @@
-//! Dense layers: kernels/dense.cu and kernels/dense_backward.cu.
+//! Dense layers: kernels/dense.cu, kernels/dense_tangents.cu and kernels/dense_backward.cu.
 
 use super::compact::Rows;
 use super::launch::{Address, Grid, THREADS, WARP};
@@ -6,7 +6,8 @@ use super::partials::Partials;
 use super::weights::{FRAGMENT, Kind, Matrix};
 use super::{Cuda, int, or_null};
 use crate::backend::{
-    Activation, Addend, Dense, DenseGradients, DenseOutput, DenseUpstream, MAX_ATOMS, Tensor,
+    Activation, Addend, AtomTangents, Block, Dense, DenseGradients, DenseOutput, DenseUpstream, MAX_ATOMS,
+    Tensor,
 };
 
 /// The columns of `STRIP` in kernels/product.cuh.
@@ -46,6 +47,20 @@ struct Product {
     output_slope: Address,
     silu: i32,
     ways_log2: u32,
+}
+
+#[derive(PartialEq)]
+#[repr(C)]
+struct Tangents {
+    messages: Rows,
+    features: Rows,
+    new_features: Rows,
+    projections: Rows,
+    slope: RepeatedRows,
+    own: Matrix,
+    of_messages: Matrix,
+    output: Matrix,
+    projection: Matrix,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -130,6 +145,40 @@ pub fn forward(cuda: &Cuda, layer: &Dense<Cuda>, activation: Activation<Cuda>) -
     // SAFETY: every operand's shape was checked against the rows and the matrix, and its form against the kernel.
     unsafe { cuda.queue.launch(kernel, grid, product) };
     DenseOutput { value, slope }
+}
+
+/// In one kernel, if the tangents are compact and a warp's rows fit its registers.
+pub fn atom_tangents(cuda: &Cuda, update: &AtomTangents<Cuda>) -> [Tensor<Cuda>; 2] {
+    let (rows, width) = (update.messages.rows, update.messages.cols);
+    let compact = update.messages.is_compact() && update.features.is_none_or(|given| given.0.is_compact());
+    let kernel = match width {
+        32 if compact => "dense_tangents_narrow",
+        ..=64 if compact => "dense_tangents",
+        ..=128 if compact => "dense_tangents_wide",
+        _ => return update.layer_by_layer(cuda),
+    };
+    let matrix = |block: Block, cols| {
+        assert_eq!((block.rows, block.cols), (width, cols), "the shape of a matrix");
+        update.weights.matrix(block, Kind::Left)
+    };
+    let [features, projections] = [width, 2 * width].map(|cols| cuda.dirty_rows(rows, cols, true));
+    assert!(!update.slope.is_compact(), "a slope is not a tangent");
+    let arguments = Tangents {
+        messages: Rows::of(update.messages, rows, width),
+        features: update.features.map(|given| Rows::of(given.0, rows, width)).unwrap_or_default(),
+        new_features: Rows::of(&features, rows, width),
+        projections: Rows::of(&projections, rows, 2 * width),
+        slope: RepeatedRows::new(update.slope, rows, width),
+        own: update.features.map(|given| matrix(given.1, width)).unwrap_or_default(),
+        of_messages: matrix(update.of_messages, width),
+        output: matrix(update.output, width),
+        projection: matrix(update.projection, 2 * width),
+    };
+    let threads = THREADS / 2;
+    let grid = Grid { blocks: rows.div_ceil(threads / WARP * FRAGMENT), threads, shared_bytes: 0 };
+    // SAFETY: every operand's shape and form was checked, and the kernel takes this width.
+    unsafe { cuda.queue.launch(kernel, grid, arguments) };
+    [features, projections]
 }
 
 pub fn backward(

@@ -24,7 +24,7 @@ const PRODUCT_KERNELS: [&str; 6] = [
     "edges_forward_narrow",
     "edges_tangents",
 ];
-const OTHER_KERNELS: [&str; 22] = [
+const OTHER_KERNELS: [&str; 25] = [
     "adam_norm",
     "adam_step",
     "add_log_det",
@@ -37,6 +37,9 @@ const OTHER_KERNELS: [&str; 22] = [
     "convert",
     "copy",
     "dense_product_compact",
+    "dense_tangents",
+    "dense_tangents_narrow",
+    "dense_tangents_wide",
     "edges_backward_narrow",
     "edges_tangents_narrow",
     "edges_tangents_wide",

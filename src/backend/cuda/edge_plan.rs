@@ -70,6 +70,8 @@ impl Shape {
     pub fn most_warps(self) -> usize {
         if self.is_wide() || (self.kernel == Kernel::Tangents && self.full) {
             THREADS / WARP
+        } else if self.kernel == Kernel::Tangents && self.is_narrow() {
+            3 * MOST_WARPS / 4
         } else {
             MOST_WARPS
         }

@@ -8,6 +8,8 @@ use crate::backend::{Basis, COLLINEAR, LinearisedMap, Tensor};
 
 /// The most blocks that any supported multiprocessor holds.
 const MULTIPROCESSOR_BLOCKS: usize = 32;
+/// A sample has a lane for each symmetry at least.
+const FEWEST_LANES: usize = 8;
 
 #[derive(PartialEq)]
 #[repr(C)]
@@ -33,6 +35,8 @@ struct TangentBasis {
     frames: Address,
     basis: Address,
     symmetries: Symmetries,
+    samples: i32,
+    lanes: i32,
 }
 
 #[derive(PartialEq)]
@@ -51,14 +55,20 @@ struct AddLogDet {
 pub fn tangent_basis(cuda: &Cuda, frames: &Tensor<Cuda>, space: Space, basis: Basis) -> Tensor<Cuda> {
     let (samples, n, symmetries) = (frames.rows, space.coordinates(), Symmetries::new(space, basis));
     let output = cuda.dirty(samples, n * basis.tangents(space));
+    let lanes = basis.tangents(space).next_power_of_two().clamp(FEWEST_LANES, WARP);
     let grid = Grid {
-        blocks: samples,
+        blocks: samples.div_ceil(WARP / lanes),
         threads: WARP,
-        shared_bytes: symmetries.count as usize * n * size_of::<f64>(),
+        shared_bytes: WARP / lanes * symmetries.count as usize * n * size_of::<f64>(),
     };
-    let arguments =
-        TangentBasis { frames: frames.shaped(samples, n), basis: output.buffer.address(), symmetries };
-    // SAFETY: a warp for each sample, with room for its G.
+    let arguments = TangentBasis {
+        frames: frames.shaped(samples, n),
+        basis: output.buffer.address(),
+        symmetries,
+        samples: int(samples),
+        lanes: int(lanes),
+    };
+    // SAFETY: `lanes` threads for each sample, with room for its G.
     unsafe { cuda.queue.launch("tangent_basis", grid, arguments) };
     output
 }
@@ -66,13 +76,14 @@ pub fn tangent_basis(cuda: &Cuda, frames: &Tensor<Cuda>, space: Space, basis: Ba
 pub fn add_log_det(cuda: &Cuda, sums: &mut Buffer<f64>, map: LinearisedMap<Cuda>) {
     let (samples, n, limits) = (map.from.rows, map.space.coordinates(), cuda.limits());
     let (threads, matrix_bytes) = (n.next_multiple_of(WARP), n * n * size_of::<f64>());
+    let together = threads / n;
     let on_chip = matrix_bytes <= limits.block_shared;
     // In global memory, one matrix for each multiprocessor stays within L2.
     let grid = match on_chip {
         true => Grid {
-            blocks: samples.min(MULTIPROCESSOR_BLOCKS * limits.multiprocessors),
+            blocks: samples.div_ceil(together).min(MULTIPROCESSOR_BLOCKS * limits.multiprocessors),
             threads,
-            shared_bytes: matrix_bytes,
+            shared_bytes: together * matrix_bytes,
         },
         false => Grid { blocks: samples.min(limits.multiprocessors), threads, shared_bytes: 0 },
     };
@@ -87,6 +98,6 @@ pub fn add_log_det(cuda: &Cuda, sums: &mut Buffer<f64>, map: LinearisedMap<Cuda>
         symmetries: Symmetries::new(map.space, map.basis),
         samples: int(samples),
     };
-    // SAFETY: a thread for each column, and a matrix for each block. An empty `scratch` is null.
+    // SAFETY: a thread for each column, and a matrix for each sample that a block takes at once. An empty `scratch` is null.
     unsafe { cuda.queue.launch("add_log_det", grid, arguments) };
 }

@@ -35,6 +35,8 @@ const LONGEST_SIDE: usize = 1 << 30;
 /// A tile gives each multiprocessor this many atoms, unless it would take over this part of the memory.
 const MULTIPROCESSOR_NODES: usize = 2048;
 const TILE_SHARE: usize = 8;
+/// While some streams' copies, searches and energies keep the host busy, the others' kernels run.
+const STREAMS: usize = 4;
 /// A bound on the vectors of `width` numbers that one layer keeps alive for each atom.
 const LAYER_VECTORS: usize = 12;
 
@@ -199,12 +201,15 @@ impl Backend for Cuda {
         self.queue.submit();
     }
 
-    fn sibling(&self) -> Result<Option<Self>> {
-        if self.queue.device.stream.is_lent() {
-            return Ok(None);
-        }
-        let (queue, fastest) = (Queue::new(self.queue.device.with_new_stream()?), self.fastest.clone());
-        Ok(Some(Self { queue, packings: Mutex::default(), tiling: self.tiling, fastest }))
+    fn siblings(&self) -> Result<Vec<Self>> {
+        // Each needs a thread.
+        let streams =
+            if self.queue.device.stream.is_lent() { 1 } else { STREAMS.min(rayon::current_num_threads()) };
+        let sibling = |_| {
+            let (queue, fastest) = (Queue::new(self.queue.device.with_new_stream()?), self.fastest.clone());
+            Ok(Self { queue, packings: Mutex::default(), tiling: self.tiling, fastest })
+        };
+        (1..streams).map(sibling).collect()
     }
 
     fn pack(&self, parameters: &Tensor<Self>, blocks: &[Block], precision: Precision) -> Self::Weights {
@@ -247,6 +252,10 @@ impl Backend for Cuda {
 
     fn dense(&self, layer: &Dense<Self>, activation: Activation<Self>) -> DenseOutput<Self> {
         dense::forward(self, layer, activation)
+    }
+
+    fn atom_tangents(&self, update: &AtomTangents<Self>) -> [Tensor<Self>; 2] {
+        dense::atom_tangents(self, update)
     }
 
     fn dense_backward(
