@@ -21,7 +21,7 @@ fn descend(algorithm: Algorithm, steps: u64, ema: f64) -> [Vec<f32>; 2] {
     for _ in 0..steps {
         let gradient: Vec<f32> =
             cpu.download(&optimiser.state.parameters).unwrap().iter().map(|x| x.powi(3)).collect();
-        optimiser.step(&cpu, &cpu.upload(1, 2, &gradient), &mut cpu.sums(1));
+        optimiser.step(&cpu, &cpu.upload(1, 2, &gradient), &mut cpu.sums(1)).unwrap();
     }
     [&optimiser.state.parameters, &optimiser.state.average].map(|tensor| cpu.download(tensor).unwrap())
 }

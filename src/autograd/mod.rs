@@ -2,6 +2,7 @@
 
 mod backward;
 mod optimiser;
+mod soap;
 mod tangents;
 mod tape;
 

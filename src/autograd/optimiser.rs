@@ -1,7 +1,8 @@
-//! Adam and RAdam, with gradient clipping, weight decay, a learning-rate schedule and an average of the weights.
+//! Adam, RAdam and SOAP, with gradient clipping, weight decay, a learning-rate schedule and an average of the weights.
 
+use super::soap::Soap;
 use crate::Result;
-use crate::backend::{AdamState, AdamStep, Backend, Tensor};
+use crate::backend::{AdamState, AdamStep, Backend, Block, Quadratic, Tensor};
 use crate::error::require;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,8 @@ pub enum Algorithm {
     Adam,
     /// Adam with its early steps rectified (Liu et al., 2020).
     RAdam,
+    /// Adam in each block's own bases. It needs far fewer steps, but each waits for the host.
+    Soap,
 }
 
 /// How the learning rate falls after the warm-up.
@@ -85,7 +88,13 @@ impl OptimiserSettings {
     }
 
     fn step(&self, done: u64, total: u64) -> AdamStep {
-        let ([beta1, beta2], count) = (self.betas, done as f64 + 1.0);
+        // SOAP clips and keeps its moments itself, and leaves a plain step.
+        let (clip, [beta1, beta2]) = if self.algorithm == Algorithm::Soap {
+            (f64::INFINITY, [0.0, self.betas[1]])
+        } else {
+            (self.clip, self.betas)
+        };
+        let count = done as f64 + 1.0;
         let rate = self.rate(done, total) / (1.0 - beta1.powf(count));
         let correction = 1.0 - beta2.powf(count);
         // The length of the simple moving average that the second moment amounts to, and its limit.
@@ -94,11 +103,12 @@ impl OptimiserSettings {
         let shape = |length: f64| (length - 4.0) * (length - 2.0) / length;
         let (plain, adaptive) = match self.algorithm {
             Algorithm::Adam => (0.0, 1.0),
+            Algorithm::Soap => (1.0, 0.0),
             Algorithm::RAdam if length > 5.0 => (0.0, (shape(length) / shape(limit)).sqrt()),
             Algorithm::RAdam => (1.0, 0.0),
         };
         AdamStep {
-            clip: self.clip as f32,
+            clip: clip as f32,
             beta1: beta1 as f32,
             beta2: beta2 as f32,
             epsilon: 1e-10,
@@ -115,34 +125,47 @@ impl OptimiserSettings {
 #[derive(Serialize, Deserialize)]
 pub struct Course {
     vectors: [Vec<f32>; 4],
+    soap: Option<Soap>,
     pub done: u64,
 }
 
 impl Course {
     pub fn new(parameters: &[f32]) -> Self {
         let zeros = || vec![0.0; parameters.len()];
-        Self { vectors: [parameters.to_vec(), zeros(), zeros(), parameters.to_vec()], done: 0 }
+        Self { vectors: [parameters.to_vec(), zeros(), zeros(), parameters.to_vec()], soap: None, done: 0 }
     }
 }
 
 /// Parameters on their way through a fixed number of steps.
 pub struct Optimiser<B: Backend> {
     pub state: AdamState<B>,
+    soap: Option<Soap>,
     settings: OptimiserSettings,
     done: u64,
     total: u64,
 }
 
 impl<B: Backend> Optimiser<B> {
+    /// For parameters that are one vector.
     pub fn new(backend: &B, parameters: &[f32], settings: OptimiserSettings, total: u64) -> Self {
-        Self::resume(backend, &Course::new(parameters), settings, total)
+        let block = Block { offset: 0, rows: 1, cols: parameters.len() };
+        Self::resume(backend, (&Course::new(parameters), &[block]), settings, total)
     }
 
-    pub fn resume(backend: &B, course: &Course, settings: OptimiserSettings, total: u64) -> Self {
+    pub fn resume(
+        backend: &B,
+        (course, blocks): (&Course, &[Block]),
+        settings: OptimiserSettings,
+        total: u64,
+    ) -> Self {
         let [parameters, first_moment, second_moment, average] =
             course.vectors.each_ref().map(|vector| backend.upload(1, vector.len(), vector));
         Self {
             state: AdamState { parameters, first_moment, second_moment, average },
+            soap: course
+                .soap
+                .clone()
+                .or_else(|| (settings.algorithm == Algorithm::Soap).then(|| Soap::new(blocks))),
             settings,
             done: course.done,
             total,
@@ -153,7 +176,7 @@ impl<B: Backend> Optimiser<B> {
         let AdamState { parameters, first_moment, second_moment, average } = &self.state;
         let [a, b, c, d] =
             [parameters, first_moment, second_moment, average].map(|vector| backend.download(vector));
-        Ok(Course { vectors: [a?, b?, c?, d?], done: self.done })
+        Ok(Course { vectors: [a?, b?, c?, d?], soap: self.soap.clone(), done: self.done })
     }
 
     pub fn done(&self) -> u64 {
@@ -161,8 +184,27 @@ impl<B: Backend> Optimiser<B> {
     }
 
     /// Adds the gradient's norm to `norm[0]`.
-    pub fn step(&mut self, backend: &B, gradient: &Tensor<B>, norm: &mut B::Sums) {
-        backend.adam(&mut self.state, gradient, self.settings.step(self.done, self.total), norm);
+    pub fn step(&mut self, backend: &B, gradient: &Tensor<B>, norm: &mut B::Sums) -> Result<()> {
+        let (step, done) = (self.settings.step(self.done, self.total), self.done);
         self.done += 1;
+        let Some(soap) = &mut self.soap else {
+            backend.adam(&mut self.state, gradient, step, norm);
+            return Ok(());
+        };
+        let mut values = backend.download(gradient)?;
+        let size = values.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt();
+        backend.add_quadratic(norm, &backend.zeros(1, 1), None, Quadratic { constant: size, factor: 0.0 });
+        if size.is_finite() {
+            let shrink = (self.settings.clip / size).min(1.0) as f32;
+            values.iter_mut().for_each(|x| *x *= shrink);
+            soap.precondition(&mut values, self.settings.betas, done);
+            backend.adam(
+                &mut self.state,
+                &backend.upload(1, values.len(), &values),
+                step,
+                &mut backend.sums(1),
+            );
+        }
+        Ok(())
     }
 }

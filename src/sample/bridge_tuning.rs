@@ -262,7 +262,7 @@ impl<B: Backend> BridgeTuning<'_, B> {
             if !gradient.iter().all(|x| x.is_finite()) {
                 return Err(self.diverged());
             }
-            optimiser.step(&host, &host.upload(1, gradient.len(), &gradient), &mut host.sums(1));
+            optimiser.step(&host, &host.upload(1, gradient.len(), &gradient), &mut host.sums(1))?;
             *logits = host.download(&optimiser.state.parameters)?.into_iter().map(f64::from).collect();
             self.journal.advance(1);
         }

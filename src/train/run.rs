@@ -89,7 +89,8 @@ pub struct Training<'a, B: Backend> {
 impl<'a, B: Backend> Trainer<'a, B> {
     pub fn start(self, design: Design, Snapshot { course, accounts }: &Snapshot) -> Training<'a, B> {
         let backend = self.backend;
-        let optimiser = Optimiser::resume(backend, course, self.optimiser, self.steps);
+        let optimiser =
+            Optimiser::resume(backend, (course, design.layout().blocks()), self.optimiser, self.steps);
         let (tile, parameters) = (backend.tile(design.work(Mode::Training)), &optimiser.state.parameters);
         let most = (GRADIENT_NUMBERS / parameters.cols).clamp(SHARD_LIMITS[0], SHARD_LIMITS[1]);
         // A power of two of equal shards keeps the usual numbers of threads equally busy.
@@ -131,7 +132,7 @@ impl<B: Backend> Training<'_, B> {
         } else {
             self.exchange()?
         };
-        self.optimiser.step(backend, &gradient, &mut self.norms);
+        self.optimiser.step(backend, &gradient, &mut self.norms)?;
         self.student = self
             .student
             .take()
