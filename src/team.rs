@@ -36,7 +36,7 @@ struct Neighbour {
 
 impl Neighbour {
     fn send(&self, message: &Message<impl Serialize>) {
-        self.link.send(postcard::to_stdvec(message).expect("the value's lengths are known"));
+        self.link.send(postcard::to_vec(message).expect("the value's lengths are known"));
     }
 
     fn receive<T: DeserializeOwned>(&self) -> Result<T> {

@@ -10,7 +10,8 @@ pub const HEADER: usize = 12;
 
 /// The header, and then the value in the `postcard` format.
 pub fn seal(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = postcard::to_extend(value, vec![0; HEADER]).expect("the value's lengths are known");
+    let mut bytes = vec![0; HEADER];
+    postcard::to_extend(value, &mut bytes).expect("the value's lengths are known");
     let (header, body) = bytes.split_at_mut(HEADER);
     header[..8].copy_from_slice(&(body.len() as u64).to_le_bytes());
     header[8..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());

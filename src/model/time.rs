@@ -90,9 +90,9 @@ impl Scaling {
         ]);
         let (base_sin, base_cos) = (PI * reading).sin_cos();
         let mut wave = [0.0, 1.0];
-        for pair in features[6..].chunks_exact_mut(2) {
+        for pair in features[6..].as_chunks_mut::<2>().0 {
             wave = [wave[0] * base_cos + wave[1] * base_sin, wave[1] * base_cos - wave[0] * base_sin];
-            pair.copy_from_slice(&wave);
+            *pair = wave;
         }
         features
     }
