@@ -16,6 +16,7 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
 NOT_CERTIFIED = 3
+UNSUPPORTED = 4
 
 Array = Any
 Recipe = dict[str, Any]
@@ -35,14 +36,22 @@ def toml(value: Any) -> str:
     return json.dumps(value)
 
 
-def test_functions(frames: Array, molecular: bool) -> Figures:
-    """Plain means, computed here and not by the engine."""
+def test_functions(
+    frames: Array, molecular: bool, log_weights: Array | None = None
+) -> Figures:
+    """Means computed here, since the engine gives none for weights as poor as some of the papers'."""
+    weights = None
+    if log_weights is not None:
+        kept = np.isfinite(log_weights)
+        frames, weights = frames[kept], np.exp(log_weights[kept] - log_weights.max())
     flat = frames.reshape(len(frames), -1).astype(float)
     norms = np.linalg.norm(flat, axis=1)
     return {
-        "squared_norm": np.mean(norms**2),
-        "log_l1_norm": np.log(np.abs(flat).sum(1)).mean(),
-        "cos_norm": np.cos((100 if molecular else 1) * norms).mean(),
+        "squared_norm": np.average(norms**2, weights=weights),
+        "log_l1_norm": np.average(np.log(np.abs(flat).sum(1)), weights=weights),
+        "cos_norm": np.average(
+            np.cos((100 if molecular else 1) * norms), weights=weights
+        ),
     }
 
 
@@ -80,7 +89,7 @@ class Lab:
         if arguments[0] not in ("mcmc", "energy", "wasserstein"):
             command += ["--device", self.device]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode not in (0, NOT_CERTIFIED):
+        if done.returncode not in (0, NOT_CERTIFIED, UNSUPPORTED):
             raise Failed(f"{' '.join(command)}\n{done.stderr}")
         return done.stdout
 
@@ -175,8 +184,11 @@ class Lab:
             run = self.make(name, *draw)
             summary = json.loads((run / "summary.json").read_text())
             molecular = summary["system"].startswith("water")
-            plain = test_functions(np.load(run / "positions.npy"), molecular)
-            weighted = {key: summary["observables"][key]["value"] for key in plain}
+            frames = np.load(run / "positions.npy")
+            plain = test_functions(frames, molecular)
+            weighted = test_functions(
+                frames, molecular, np.load(run / "log_weights.npy")
+            )
             weighted |= {
                 "ess": 100 * summary["ess_fraction"],
                 "steps": summary["steps"],

@@ -38,7 +38,7 @@ fn samples_match_the_cpus() {
             return;
         };
         run.exits(0);
-        scratch.run(&format!("sample {sampler} --device cpu --out cpu")).exits(0);
+        scratch.run(&format!("sample {sampler} --device cpu --out cpu")).finishes();
         assert_eq!(scratch.summary("gpu")["device"], "cuda:0");
         assert_eq!(scratch.summary("gpu")["precision"], "fast");
         let positions = |folder| {
@@ -110,8 +110,8 @@ fn training_steps_match_the_cpus() {
 
 /// Runs a command on both devices, into `gpu` and `cpu` with this suffix.
 fn on_both(scratch: &Scratch, build: Build, command: &str, suffix: &str) -> Option<()> {
-    emulated(scratch, build, &[], &format!("{command} --device cuda --out gpu{suffix}"))?.exits(0);
-    scratch.run(&format!("{command} --device cpu --out cpu{suffix}")).exits(0);
+    emulated(scratch, build, &[], &format!("{command} --device cuda --out gpu{suffix}"))?.finishes();
+    scratch.run(&format!("{command} --device cpu --out cpu{suffix}")).finishes();
     Some(())
 }
 
@@ -268,7 +268,7 @@ fn several_gpus_in_one_process_share_a_run_and_give_the_same_samples() {
     assert!(calls.contains("cuMemcpyDtoHAsync_v2 on 1") && calls.contains("cuMemcpyDtoHAsync_v2 on 2"));
     assert_eq!(scratch.summary("all")["device"], "cuda (3 ranks)");
     let log =
-        emulated(&scratch, Build::Plain, &three, &format!("{command} --out one")).unwrap().exits(0).stderr;
+        emulated(&scratch, Build::Plain, &three, &format!("{command} --out one")).unwrap().finishes().stderr;
     assert!(log.contains("one of 3 GPUs"), "{log}");
     scratch.assert_same_run("all", "one");
 }
@@ -296,8 +296,8 @@ fn a_run_goes_on_on_another_device_and_records_both() {
     let Some(run) = emulated(&scratch, Build::Plain, &[], &format!("{command} 20")) else { return };
     run.exits(0);
     let first = scratch.array::<f64>("run/log_weights.npy");
-    scratch.run(&format!("{command} 50 --device cpu")).exits(0);
-    scratch.run("sample water-1 --samples 50 --device cpu --out cpu").exits(0);
+    scratch.run(&format!("{command} 50 --device cpu")).finishes();
+    scratch.run("sample water-1 --samples 50 --device cpu --out cpu").finishes();
     let [both, cpu] = ["run", "cpu"].map(|folder| scratch.array::<f64>(&format!("{folder}/log_weights.npy")));
     assert!(both[..20] == first && both[..20] != cpu[..20] && both[20..] == cpu[20..]);
     assert_eq!(scratch.summary("run")["device"], "cpu, cuda:0");
@@ -328,7 +328,7 @@ fn each_rank_takes_the_gpu_of_its_local_rank() {
     // Each rank gets a trace of its own.
     let script = "BOLTZJUMP_EMULATOR_TRACE=calls-$OMPI_COMM_WORLD_RANK exec \"$0\" \"$@\"";
     mpirun.args(program::MPIRUN_OPTIONS.split(' ')).args(["-n", "2", "sh", "-c", script, PROGRAM]);
-    scratch.run_as(mpirun, "sample water-1 --samples 40 --precision fast --out run").exits(0);
+    scratch.run_as(mpirun, "sample water-1 --samples 40 --precision fast --out run").finishes();
     for rank in [0, 1] {
         let calls = String::from_utf8(scratch.read(&format!("calls-{rank}"))).unwrap();
         assert!(

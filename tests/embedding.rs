@@ -84,7 +84,7 @@ fn any_range_on_any_threads_has_the_bits_of_the_command_line() {
             .run(&format!(
                 "sample {name} --method {method}{steps} --samples {count} --seed 3 --device cpu --out run"
             ))
-            .exits(0);
+            .finishes();
         for threads in [1, 3] {
             let sampler = sampler(name, method, threads);
             let parts = [0..1, 1..8, 8..8, 8..count]

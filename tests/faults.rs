@@ -14,7 +14,7 @@ const RUN: [&str; 3] = ["positions.npy", "log_weights.npy", "energies.npy"];
 /// what each start leaves, and is told whether it finished.
 fn kill(scratch: &Scratch, (command, name): (&str, &str), kills: usize, check: impl Fn(bool)) {
     let (started, mut random) = (Instant::now(), Xoshiro256PlusPlus::seed_from_u64(0));
-    scratch.run(&format!("{command} --out whole/{name}")).exits(0);
+    scratch.run(&format!("{command} --out whole/{name}")).finishes();
     let (duration, command, mut killed) = (started.elapsed(), format!("{command} --out cut/{name}"), 0);
     while killed < kills {
         let mut child = scratch.start(&command);
@@ -55,7 +55,7 @@ fn merging_survives_kills() {
     let scratch = Scratch::new();
     for shard in 0..2 {
         let command = "sample gmm-2 --method ddpm --steps 1 --samples 1e6 --device cpu";
-        scratch.run(&format!("{command} --shard {shard}/2 --out {shard}")).exits(0);
+        scratch.run(&format!("{command} --shard {shard}/2 --out {shard}")).finishes();
     }
     kill(&scratch, ("merge 0 1", "run"), 20, |is_finished| check_run(&scratch, is_finished));
 }
@@ -87,7 +87,7 @@ fn mcmc_survives_kills() {
 #[test]
 fn a_full_disk_is_an_error_and_the_run_goes_on_once_there_is_room() {
     let (scratch, command) = (Scratch::new(), "sample water-1 --samples 20000 --device cpu --out");
-    scratch.run(&format!("{command} whole/run")).exits(0);
+    scratch.run(&format!("{command} whole/run")).finishes();
     let command = format!("{command} cut/run");
     scratch.run_after("ulimit -f 600", &command).fails(&["positions.npy.partial", "too large"]);
     check_run(&scratch, false);
@@ -151,7 +151,7 @@ fn damaged_records_are_redone_or_named() {
     let halve = |name: &str| scratch.write(name, &scratch.read(name)[..scratch.read(name).len() / 2]);
     scratch.write("recipe.toml", recipe(1000, 8, "loss.kind = 'denoiser'"));
     let command = "train recipe.toml --device cpu --out";
-    scratch.run(&format!("{command} whole")).exits(0);
+    scratch.run(&format!("{command} whole")).finishes();
     while !scratch.path("cut/state.bin").exists() {
         scratch.run(&format!("{command} cut --time-limit 0s")).exits(75);
     }
@@ -159,7 +159,7 @@ fn damaged_records_are_redone_or_named() {
     halve("cut/state.bin");
     scratch.run(&format!("{command} cut")).fails(&["state.bin", "damaged", "remove it"]);
     fs::remove_file(scratch.path("cut/state.bin")).unwrap();
-    scratch.run(&format!("{command} cut")).exits(0);
+    scratch.run(&format!("{command} cut")).finishes();
     scratch.assert_same_training("cut", "whole");
     halve("cut/run.json");
     scratch.run(&format!("{command} cut")).fails(&["run.json", "damaged"]);

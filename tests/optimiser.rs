@@ -1,8 +1,9 @@
 //! The optimiser's rates, against PyTorch and against their definitions.
 
 use approx::assert_relative_eq;
-use boltzjump::internals::autograd::{Algorithm, Optimiser, OptimiserSettings, Schedule};
-use boltzjump::internals::backend::{Backend, cpu::Cpu};
+use boltzjump::internals::autograd::{Algorithm, Course, Optimiser, OptimiserSettings, Schedule};
+use boltzjump::internals::backend::{Backend, Block, cpu::Cpu};
+use nalgebra::DMatrix;
 
 /// The weights and their average after descending `Σ x⁴/4` from `(1, −2)`.
 fn descend(algorithm: Algorithm, steps: u64, ema: f64) -> [Vec<f32>; 2] {
@@ -56,4 +57,32 @@ fn schedules_warm_up_and_decay() {
             epsilon = 1e-12
         );
     }
+}
+
+/// `½·|A·W·B − C|²` after 400 steps, where `A` and `B` mix all rows and columns and are badly conditioned.
+fn least_squares(algorithm: Algorithm) -> f32 {
+    let mixing = |size: usize| {
+        let turn = DMatrix::from_fn(size, size, |i, j| ((1 + i * i + 7 * j + i * j) as f32).sin()).qr().q();
+        DMatrix::from_fn(size, size, |i, j| 0.1_f32.powf(2.0 * i as f32 / size as f32) * turn[(i, j)])
+    };
+    let (cpu, a, b) = (Cpu::default(), mixing(6), mixing(16).transpose());
+    let best = DMatrix::from_fn(6, 16, |i, j| ((3 * i + j * j) as f32).cos());
+    let settings =
+        OptimiserSettings { algorithm, learning_rate: 0.05, weight_decay: 0.0, ..Default::default() };
+    let start = (&Course::new(&[0.0; 96]), &[Block { offset: 0, rows: 6, cols: 16 }][..]);
+    let (mut optimiser, mut loss) = (Optimiser::resume(&cpu, start, settings, 400), 0.0);
+    for _ in 0..400 {
+        let weights = DMatrix::from_row_slice(6, 16, &cpu.download(&optimiser.state.parameters).unwrap());
+        let residual = &a * (weights - &best) * &b;
+        loss = 0.5 * residual.norm_squared();
+        let by_rows = &b * residual.transpose() * &a;
+        optimiser.step(&cpu, &cpu.upload(1, 96, by_rows.as_slice()), &mut cpu.sums(1)).unwrap();
+    }
+    loss
+}
+
+#[test]
+fn soap_undoes_correlations_that_slow_adam_down() {
+    let [adam, soap] = [Algorithm::Adam, Algorithm::Soap].map(least_squares);
+    assert!(soap < 0.01 * adam, "{soap} against {adam}");
 }

@@ -80,7 +80,7 @@ fn a_hundred_ranks_draw_the_same_run_and_exchange_no_samples() {
         })
     });
     outcomes.into_iter().for_each(Result::unwrap);
-    scratch.run("sample gmm-2 --method ddpm --steps 2 --samples 1e6 --device cpu --out alone").exits(0);
+    scratch.run("sample gmm-2 --method ddpm --steps 2 --samples 1e6 --device cpu --out alone").finishes();
     scratch.assert_same_run("shared", "alone");
     // The arrays have 24 MB.
     assert!(longest.load(Relaxed) < 400_000, "{longest:?}");
@@ -92,10 +92,10 @@ fn several_tasks_never_repeat_the_work_silently() {
     for variable in ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"] {
         let run = |command| scratch.run_after(&format!("export {variable}=4"), command);
         run("mcmc water-1 --out frames.npy").fails(&["4 tasks", "--alone"]);
-        run("sample water-1 --samples 9 --device cpu --alone").exits(0);
+        run("sample water-1 --samples 9 --device cpu --alone").finishes();
     }
     // A batch script has this one before it starts any task.
-    scratch.run_after("export SLURM_NTASKS=4", "sample water-1 --samples 9 --device cpu").exits(0);
+    scratch.run_after("export SLURM_NTASKS=4", "sample water-1 --samples 9 --device cpu").finishes();
 }
 
 #[cfg(feature = "mpi")]
@@ -128,14 +128,14 @@ mod under_mpirun {
     #[test]
     fn a_run_goes_on_with_other_ranks_and_merges_from_shards_of_ranks() {
         let (scratch, command) = (Scratch::new(), "sample water-1 --samples 30000 --device cpu");
-        scratch.run(&format!("{command} --out whole")).exits(0);
+        scratch.run(&format!("{command} --out whole")).finishes();
         for ranks in [4, 3] {
             scratch.run_as(mpirun(ranks, ":"), &format!("{command} --out cut --time-limit 0s")).exits(75);
         }
         for options in ["--out cut", "--shard 0/2 --out 0", "--shard 1/2 --out 1"] {
-            scratch.run_as(mpirun(2, ":"), &format!("{command} {options}")).exits(0);
+            scratch.run_as(mpirun(2, ":"), &format!("{command} {options}")).finishes();
         }
-        scratch.run("merge 0 1 --out merged").exits(0);
+        scratch.run("merge 0 1 --out merged").finishes();
         ["cut", "merged"].into_iter().for_each(|folder| scratch.assert_same_run(folder, "whole"));
     }
 
@@ -173,7 +173,7 @@ mod under_mpirun {
     #[test]
     fn a_rank_that_is_killed_signalled_or_out_of_room_ends_the_job_and_nothing_is_lost() {
         let (scratch, command) = (Scratch::new(), "sample water-1 --device cpu --samples");
-        scratch.run(&format!("{command} 60000 --out whole")).exits(0);
+        scratch.run(&format!("{command} 60000 --out whole")).finishes();
         for (name, rank) in [("KILL", 0), ("KILL", 2), ("USR1", 1)] {
             let out = format!("{name}-{rank}");
             let mut job = scratch.start_as(
@@ -187,7 +187,7 @@ mod under_mpirun {
             );
             let status = Finished::of(job).status;
             assert!(status != Some(0) && (name == "KILL" || status == Some(75)), "{status:?}");
-            scratch.run_as(mpirun(2, ":"), &format!("{command} 60000 --out {out}")).exits(0);
+            scratch.run_as(mpirun(2, ":"), &format!("{command} 60000 --out {out}")).finishes();
             scratch.assert_same_run(&out, "whole");
         }
         // The limit leaves room for MPI's own files, and none for the second half of the run.

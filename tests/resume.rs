@@ -18,10 +18,10 @@ fn stop_and_go(scratch: &Scratch, command: &str, starts: usize) {
 #[test]
 fn a_signal_stops_a_run_and_the_same_command_finishes_it() {
     let (scratch, command) = (Scratch::new(), "sample water-1 --device cpu --out");
-    scratch.run(&format!("{command} whole --samples 30000")).exits(0);
+    scratch.run(&format!("{command} whole --samples 30000")).finishes();
     for name in ["TERM", "USR1", "INT"] {
         scratch.run(&format!("{command} {name} --samples 30000 --time-limit 0s")).exits(STOPPED);
-        scratch.run(&format!("{command} {name} --samples 30000")).exits(0);
+        scratch.run(&format!("{command} {name} --samples 30000")).finishes();
         // Too long to end before the signal comes.
         let mut child = scratch.start(&format!("{command} {name} --samples 1e8"));
         scratch.wait_for(&format!("{name}/energies.npy.partial"), &mut child);
@@ -29,7 +29,7 @@ fn a_signal_stops_a_run_and_the_same_command_finishes_it() {
         Finished::of(child).exits(STOPPED);
         assert!(["summary.json", "energies.npy"].iter().all(|file| !scratch.path(name).join(file).exists()));
         scratch.run(&format!("{command} {name} --samples 30000")).fails(&["lose work", "--shrink"]);
-        scratch.run(&format!("{command} {name} --samples 30000 --shrink")).exits(0);
+        scratch.run(&format!("{command} {name} --samples 30000 --shrink")).finishes();
         scratch.assert_same_run(name, "whole");
     }
 }
@@ -73,7 +73,7 @@ fn a_finished_job_is_left_as_it_is() {
         ("mcmc water-1 --samples 500 --out frames.npy", "frames.npy"),
     ] {
         let written = || {
-            scratch.run(command).exits(0);
+            scratch.run(command).finishes();
             (scratch.read(file), scratch.path(file).metadata().unwrap().modified().unwrap())
         };
         assert!(written() == written(), "{command}");
@@ -108,7 +108,7 @@ fn without_a_folder_named_an_unfinished_run_is_found() {
     let scratch = Scratch::new();
     stop_and_go(&scratch, "sample water-1 --device cpu --seed 1", 1);
     stop_and_go(&scratch, "sample water-1 --device cpu --seed 2", 2);
-    scratch.run("sample water-1 --device cpu --seed 2").exits(0);
+    scratch.run("sample water-1 --device cpu --seed 2").finishes();
     assert_eq!(scratch.summary("runs/water-1-2")["seed"], 2);
     assert_eq!(std::fs::read_dir(scratch.path("runs")).unwrap().count(), 2);
 }
@@ -128,8 +128,8 @@ fn two_processes_cannot_write_one_folder() {
 #[test]
 fn a_run_without_positions_has_the_same_weights_and_estimates() {
     let scratch = Scratch::new();
-    scratch.run("sample water-1 --samples 999 --device cpu --out all").exits(0);
-    scratch.run("sample water-1 --samples 999 --device cpu --out lean --no-positions").exits(0);
+    scratch.run("sample water-1 --samples 999 --device cpu --out all").finishes();
+    scratch.run("sample water-1 --samples 999 --device cpu --out lean --no-positions").finishes();
     assert!(!scratch.path("lean/positions.npy").exists());
     assert!(scratch.read("lean/log_weights.npy") == scratch.read("all/log_weights.npy"));
     assert_eq!(scratch.summary("lean")["observables"], scratch.summary("all")["observables"]);
@@ -152,7 +152,12 @@ fn tuning_within_a_run_resumes() {
 fn resumed_training_equals_uninterrupted_training() {
     let scratch = Scratch::new();
     scratch.run("mcmc water-1 --samples 500 --out frames.npy").exits(0);
-    for (name, loss) in [("denoiser", ""), ("bctm", ""), ("icm", ""), ("finished", "loss.jumps = 3")] {
+    for (name, loss) in [
+        ("denoiser", "optimiser.algorithm = 'soap'"),
+        ("bctm", ""),
+        ("icm", ""),
+        ("finished", "loss.jumps = 3"),
+    ] {
         scratch.write("recipe.toml", recipe(120, 40, &format!("loss.kind = '{name}'\n{loss}")));
         let command = "train recipe.toml --from water-1 --data frames.npy --device cpu --out";
         scratch.run(&format!("{command} {name}")).exits(0);
@@ -210,7 +215,7 @@ fn files_have_the_permissions_of_the_umask() {
         let scratch = Scratch::new();
         scratch.write("recipe.toml", recipe(5, 8, "loss.kind = 'denoiser'"));
         for command in ["sample water-1 --samples 9 --out run", "train recipe.toml --out trained"] {
-            scratch.run_after(&format!("umask {umask}"), &format!("{command} --device cpu")).exits(0);
+            scratch.run_after(&format!("umask {umask}"), &format!("{command} --device cpu")).finishes();
         }
         for file in ["run", "trained"].iter().flat_map(|name| std::fs::read_dir(scratch.path(name)).unwrap())
         {

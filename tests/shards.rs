@@ -34,16 +34,16 @@ fn shards_divide_any_run_evenly_into_few_ranges() {
 fn merged_shards_are_the_whole_run_and_extend_like_it() {
     let scratch = Scratch::new();
     for samples in [3, 4001, 9000] {
-        scratch.run(&format!("{SAMPLE} --samples {samples} --out whole")).exits(0);
+        scratch.run(&format!("{SAMPLE} --samples {samples} --out whole")).finishes();
         for shard in 0..3 {
-            scratch.run(&format!("{SAMPLE} --samples {samples} --shard {shard}/3 --out {shard}")).exits(0);
+            scratch.run(&format!("{SAMPLE} --samples {samples} --shard {shard}/3 --out {shard}")).finishes();
         }
         scratch.run("merge 2 0 1 --out merged --time-limit 0s").exits(75);
-        scratch.run("merge 2 0 1 --out merged").exits(0);
+        scratch.run("merge 2 0 1 --out merged").finishes();
         scratch.assert_same_run("merged", "whole");
     }
     for out in ["whole", "merged"] {
-        scratch.run(&format!("{SAMPLE} --samples 9500 --out {out}")).exits(0);
+        scratch.run(&format!("{SAMPLE} --samples 9500 --out {out}")).finishes();
     }
     scratch.assert_same_run("merged", "whole");
 }
@@ -64,7 +64,7 @@ fn merge_names_what_is_wrong() {
     }
     sample("--shard 1/2 --out stopped --time-limit 0s --threads 1").exits(75);
     sample("--out whole").exits(0);
-    scratch.run(&format!("{SAMPLE} --samples 10 --shard 1/2 --out short")).exits(0);
+    scratch.run(&format!("{SAMPLE} --samples 10 --shard 1/2 --out short")).finishes();
     for (shards, words) in [
         ("third sixth", &["missing: 0,2,4-5"][..]),
         ("a stopped", &["unfinished: 1"]),
@@ -83,7 +83,7 @@ fn merge_names_what_is_wrong() {
         scratch.write(name, &scratch.read(name)[..100]);
         scratch.run(&format!("merge a b --out {}", &name[2..5])).fails(&["b: this shard is damaged"]);
         sample("--shard 1/2 --out b").exits(0);
-        scratch.run(&format!("merge a b --out {}", &name[2..5])).exits(0);
+        scratch.run(&format!("merge a b --out {}", &name[2..5])).finishes();
         scratch.assert_same_run(&name[2..5], "whole");
     }
 }
@@ -101,7 +101,7 @@ fn a_slurm_array_of_any_range_gives_shards_only_when_asked() {
         task(id, [5, 25, 10, 3], " --shard slurm").exits(0);
     }
     let shards = [0, 1, 2].map(|index| format!("runs/water-1-shard-{index}-of-3")).join(" ");
-    scratch.run(&format!("merge {shards} --out merged")).exits(0);
+    scratch.run(&format!("merge {shards} --out merged")).finishes();
     task(15, [5, 25, 10, 3], "").exits(0);
     scratch.assert_same_run("merged", "runs/water-1-1");
     assert!(task(2, [1, 7, 1, 3], " --shard slurm").exits(2).stderr.contains("not a range"));
@@ -116,7 +116,7 @@ fn threads_honour_the_allocation() {
     for variable in ["SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NCPUS"] {
         scratch
             .run_after(&format!("export {variable}=1"), &format!("{SAMPLE} --samples 9 --out {variable}"))
-            .exits(0);
+            .finishes();
         assert_eq!(scratch.json(&format!("{variable}/run.json"))["workers"][0]["threads"], 1);
     }
 }

@@ -271,6 +271,16 @@ fn hmc_matches_the_trimer() {
     assert!(draws.r_hat < 1.01 && draws.ess > 15_000.0, "R-hat {}, ESS {}", draws.r_hat, draws.ess);
 }
 
+/// The barrier between the two modes is 22 kT, and the chains start in the heavier.
+#[test]
+fn replicas_carry_chains_over_a_barrier() {
+    let system = System::builtin("gmm-2-3d").unwrap();
+    let draws = run(system.target().unwrap(), &system.start().unwrap(), 4000);
+    assert!(draws.replicas > 0 && draws.r_hat < 1.02 && draws.ess > 2000.0, "{} {}", draws.r_hat, draws.ess);
+    assert!(z_score(draws.mean_squared_norm, 3.0 * 2.15, 0.0) < Z_BOUND, "{:?}", draws.mean_squared_norm);
+    assert_eq!(run(&water(1), &water(1).start(), 100).replicas, 0);
+}
+
 #[test]
 fn the_acceptance_test_corrects_wrong_forces() {
     let weak =

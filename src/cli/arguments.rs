@@ -15,7 +15,7 @@ use std::time::Duration;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit status: 0 success, 1 error, 2 wrong usage, 3 finished but not certified, 75 stopped early and can resume."
+    after_help = "Exit status: 0 success, 1 error, 2 wrong usage, 3 finished but not certified, 4 finished but the weights support no estimate, 75 stopped early and can resume."
 )]
 pub struct Arguments {
     #[command(subcommand)]
@@ -41,6 +41,9 @@ pub enum Command {
         /// A new .npy file, or that of this run
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
+        /// Also estimate log Z, by annealed importance sampling with so many paths
+        #[arg(long, value_name = "PATHS", value_parser = count::<u64>)]
+        anneal: Option<u64>,
         #[arg(long, default_value_t = 0)]
         seed: u64,
         #[command(flatten)]
@@ -97,7 +100,7 @@ pub enum Command {
 pub enum DeviceCommand {
     /// Draw weighted samples, and estimate log Z and observables
     Sample {
-        /// A shipped model (water-1, water-3), a mixture for its exact score, or a model file
+        /// A shipped model such as water-3, a mixture for its exact score, or a model file
         model: PathBuf,
         #[command(flatten)]
         run: RunOptions,
@@ -106,6 +109,9 @@ pub enum DeviceCommand {
         /// Of a GPU's matrix products [default: fast, unless that would harm this model's weights]
         #[arg(long, value_enum)]
         precision: Option<Precision>,
+        /// Weigh for a temperature near the model's own
+        #[arg(long, value_name = "KELVIN")]
+        temperature: Option<f64>,
         /// Store the weights and the energies only
         #[arg(long)]
         no_positions: bool,
@@ -195,7 +201,7 @@ pub enum DeviceCommand {
         out: Option<PathBuf>,
         #[command(flatten)]
         sources: SourceFiles,
-        /// About how long to train; making data and tuning come on top [default: set by the system's size]
+        /// About how long all of it may take [default: set by the system's size]
         #[arg(long)]
         minutes: Option<f64>,
         #[command(flatten)]

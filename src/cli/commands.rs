@@ -5,9 +5,10 @@ use super::bar::Bar;
 use super::stop::Stop;
 use super::{Outcome, Seat, doctor, report};
 use crate::backend::{Backend, Device, DeviceChoice, cuda::Cuda};
+use crate::error::require;
 use crate::io;
 use crate::job::{
-    self, Evaluating, Fitting, Generating, Job, Jumping, Out, Recipe, Sampling, Sources, Tuning,
+    self, Evaluating, Fitting, Generating, Job, Jumping, Out, Recipe, Sampling, Sources, Summary, Tuning,
 };
 use crate::launch;
 use crate::model::Certificate;
@@ -16,7 +17,6 @@ use crate::target::{self, System, hmc};
 use crate::team::Team;
 use crate::{Progress, Result};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 pub fn run(command: Command, Seat { team, local_rank, .. }: Seat, stop: &Stop) -> Result<Outcome> {
     let (progress, is_divisible) = (&Bar::new(stop, team.leads()), command.is_divisible());
@@ -33,24 +33,30 @@ pub fn run(command: Command, Seat { team, local_rank, .. }: Seat, stop: &Stop) -
                 on_device(Job { backend: &*cuda, progress, team }, command)
             }
         },
-        Command::Mcmc { system, samples, out, seed, .. } => {
-            let (system, started) = (job::system(&system.system, system.temperature)?, Instant::now());
+        Command::Mcmc { system, samples, out, anneal, seed, .. } => {
+            let system = job::system(&system.system, system.temperature)?;
             let settings = hmc::Settings { samples, seed };
             if system.space().is_point() {
+                require!(
+                    anneal.is_none(),
+                    "--anneal is for molecules and particles, and {system} is drawn directly"
+                );
                 job::save_points(&system, settings, &out)?;
                 return Ok(Outcome::new(
                     format!("{system}: {samples} independent points, saved in {}\n", out.display()),
                     true,
                 ));
             }
-            let draws = job::mcmc(&system, settings, &out, progress)?;
-            let seconds = (!progress.has_skipped()).then(|| started.elapsed().as_secs_f64());
-            Ok(Outcome::new(report::mcmc(&system, &draws, seconds, &out), true))
+            let sampled = job::mcmc(&system, (settings, anneal), &out, progress)?;
+            let is_supported =
+                sampled.annealed.as_ref().is_none_or(|annealed| job::fault(&annealed.stats).is_none());
+            Ok(Outcome::new(report::mcmc(&system, &sampled, !progress.has_skipped(), &out), true)
+                .supported(is_supported))
         }
         Command::Merge { shards, out, .. } => {
             let (system, summary) =
                 job::merge(&Vec::from_iter(shards.iter().map(PathBuf::as_path)), &out, progress)?;
-            Ok(Outcome::new(report::sample(&system, &summary), summary.certified))
+            Ok(sampled(&system, &summary))
         }
         Command::Energy { system, file } => {
             let system = System::builtin(&system)?;
@@ -80,6 +86,7 @@ fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> 
             model,
             run,
             precision,
+            temperature,
             no_positions,
             shard,
             sampler: SamplerChoice { method, choice },
@@ -91,13 +98,14 @@ fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> 
                 steps,
                 network,
                 precision,
+                temperature,
                 samples: run.samples,
                 seed,
                 positions: !no_positions,
                 shard,
             };
             let summary = job.sample(&model, sampling, folder(&run, job.team)?)?;
-            Ok(Outcome::new(report::sample(&model.system, &summary), summary.certified))
+            Ok(sampled(&model.system.at(temperature)?, &summary))
         }
         DeviceCommand::Generate { model, run, sampler, choice, times, gamma, fresh, eta, .. } => {
             let (model, StepChoice { steps, network, seed }) = (job::open_model(&model)?, choice);
@@ -114,7 +122,8 @@ fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> 
         DeviceCommand::Evaluate { model, file, log_q: Some(log_q), temperature, out, .. } => {
             let system = job::open_system(&model, temperature)?;
             let summary = job::weigh(&system, &file, &log_q, out.as_deref())?;
-            Ok(Outcome::new(report::weigh(&system, &summary, out.as_deref()), true))
+            Ok(Outcome::new(report::weigh(&system, &summary, out.as_deref()), true)
+                .supported(summary.estimates.unsupported.is_none()))
         }
         DeviceCommand::Evaluate { model, file, out, choice: StepChoice { steps, network, seed }, .. } => {
             let model = job::open_model(&model)?;
@@ -125,7 +134,12 @@ fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> 
             let system = job::system(&system.system, system.temperature)?;
             let out = out.unwrap_or_else(|| format!("{}.safetensors", system.name()).into());
             let fitting = Fitting { minutes, forces: !sources.no_forces, seed };
-            Ok(saved(&out, job.fit(system, fitting, open(sources)?, &out)?.certificate(None)))
+            let model = job.fit(system, fitting, open(sources)?, &out)?;
+            let mut outcome = saved(&out, model.certificate(None));
+            if minutes.is_some() && outcome.status != 0 {
+                outcome.text += "more --minutes may certify it, or `boltzjump tune`, which tries more and smaller steps\n";
+            }
+            Ok(outcome)
         }
         DeviceCommand::Train { recipe, out, sources, seed, .. } => {
             let recipe = Recipe::load(&recipe)?;
@@ -143,6 +157,12 @@ fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> 
             Ok(saved(&out, model.certificate(steps).filter(|_| method == Method::Jacobian)))
         }
     }
+}
+
+/// A shard's weights are judged once they are merged.
+fn sampled(system: &System, summary: &Summary) -> Outcome {
+    let is_supported = summary.shard.is_some() || summary.estimates.unsupported.is_none();
+    Outcome::new(report::sample(system, summary), summary.certified).supported(is_supported)
 }
 
 fn open(SourceFiles { from, data, .. }: SourceFiles) -> Result<Sources> {

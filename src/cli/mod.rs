@@ -18,6 +18,7 @@ use std::io::{ErrorKind, Write};
 use stop::Stop;
 
 const NOT_CERTIFIED: u8 = 3;
+const UNSUPPORTED: u8 = 4;
 /// `EX_TEMPFAIL`.
 const STOPPED: u8 = 75;
 
@@ -30,6 +31,11 @@ struct Outcome {
 impl Outcome {
     fn new(text: String, certified: bool) -> Self {
         Self { text, status: if certified { 0 } else { NOT_CERTIFIED } }
+    }
+
+    /// A lack of certification comes first.
+    fn supported(self, is_supported: bool) -> Self {
+        Self { status: if self.status == 0 && !is_supported { UNSUPPORTED } else { self.status }, ..self }
     }
 }
 

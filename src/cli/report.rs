@@ -1,16 +1,17 @@
 //! Results as text.
 
-use crate::job::{Distances, Estimates, Evaluation, Generated, Reweighting, Summary};
+use crate::job::{
+    Distances, Estimates, Evaluation, Generated, HEAVY_TAIL, Reweighting, Sampled, Summary, fault,
+};
 use crate::model::BIAS_LIMIT;
 use crate::sample::OBSERVABLES;
 use crate::stats::Estimate;
 use crate::target::System;
-use crate::target::hmc::Draws;
+use crate::target::hmc::Annealed;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-/// Past these, the weights' own error estimate cannot be trusted.
-const HEAVY_TAIL: f64 = 0.7;
+/// Below this, errors are rough.
 const FEW_EFFECTIVE_SAMPLES: f64 = 100.0;
 /// Further above 1 than chance takes an ESS from the target.
 const IMPOSSIBLE_ESS: f64 = 1.05;
@@ -45,25 +46,34 @@ fn observables(system: &System, means: &BTreeMap<&str, Estimate>) -> Vec<Row> {
 
 /// The estimates and their diagnostics, and a warning if they call for one.
 fn weighted(system: &System, estimates: &Estimates, samples: u64) -> (Vec<Row>, Option<Row>) {
-    let Estimates { ess_fraction, zero_weights, pareto_k, .. } = estimates;
+    let Estimates { ess_fraction, rejected, non_finite, pareto_k, largest_weight_share, .. } = estimates;
     let (percent, effective) = (100.0 * ess_fraction, ess_fraction * samples as f64);
-    let mut rows = vec![("log Z", estimate(estimates.log_z))];
-    rows.extend(observables(system, &estimates.observables));
-    rows.push((
-        "ESS",
-        format!("{percent:.1}% ({effective:.0} effective samples; {zero_weights} of weight zero)"),
-    ));
-    rows.push(("Pareto k", pareto_k.map_or("too few weights to tell".into(), |k| format!("{k:.2}"))));
-    let fault = match effective < FEW_EFFECTIVE_SAMPLES {
+    let mut rows = Vec::new();
+    if let Some(fault) = &estimates.unsupported {
+        rows.push(("NO ESTIMATE", format!("{fault}; use more samples or steps")));
+    } else {
+        rows.push(("log Z", estimate(estimates.log_z)));
+        rows.extend(
+            estimates.formation_free_energy.map(|found| ("formation ΔG°", estimate(found) + " kJ/mol")),
+        );
+        rows.extend(observables(system, &estimates.observables));
+        rows.extend(estimates.heat_capacity.map(|found| ("heat capacity", estimate(found) + " k_B")));
+        rows.extend(estimates.wall_share.map(|found| ("at the wall", estimate(found.times(100.0)) + " %")));
+    }
+    let shape = pareto_k.map_or("too few weights to tell".into(), |k| format!("{k:.2}"));
+    rows.extend([
+        ("ESS", format!("{percent:.1}% ({effective:.0} effective samples)")),
+        ("weight zero", format!("{rejected} rejected, {non_finite} not finite")),
+        ("Pareto k", format!("{shape} (the largest weight has {largest_weight_share:.1e} of the sum)")),
+    ]);
+    let doubt = match effective < FEW_EFFECTIVE_SAMPLES {
         true => Some("there are few effective samples"),
-        false => pareto_k.is_some_and(|k| k > HEAVY_TAIL).then_some("a few weights dominate"),
+        false => pareto_k.is_some_and(|k| k > HEAVY_TAIL).then_some("the weights have a heavy tail"),
     };
-    (
-        rows,
-        fault.map(|fault| {
-            ("warning", format!("{fault}, so the errors above may be too small; use more samples or steps"))
-        }),
-    )
+    let warn = |doubt| {
+        ("warning", format!("{doubt}, so the errors above may be too small; use more samples or steps"))
+    };
+    (rows, doubt.filter(|_| estimates.unsupported.is_none()).map(warn))
 }
 
 pub fn sample(system: &System, summary: &Summary) -> String {
@@ -144,8 +154,22 @@ pub fn wasserstein(system: &System, Distances { samples, squared, squared_floor 
     table(format!("{system}: the Wasserstein distance between sets of {samples} {what}"), rows)
 }
 
-/// `seconds` is absent for a run that took several starts.
-pub fn mcmc(system: &System, draws: &Draws, seconds: Option<f64>, out: &Path) -> String {
+fn annealed(system: &System, Annealed { stats, levels }: &Annealed) -> String {
+    let mut rows = match fault(stats) {
+        Some(fault) => vec![("NO ESTIMATE", format!("{fault}; use more paths"))],
+        None => [
+            vec![("log Z", estimate(stats.log_z()))],
+            observables(system, &[("energy", stats.mean(0))].into()),
+        ]
+        .concat(),
+    };
+    rows.push(("ESS", format!("{:.1}%", 100.0 * stats.ess_fraction())));
+    table(format!("{} paths annealed through {levels} levels", stats.count()), rows)
+}
+
+/// A run that took several starts is not `timed`.
+pub fn mcmc(system: &System, sampled: &Sampled, timed: bool, out: &Path) -> String {
+    let (draws, seconds) = (&sampled.draws, timed.then_some(sampled.seconds));
     let frames = draws.energies.len();
     let means = OBSERVABLES.into_iter().zip([draws.mean_energy, draws.mean_squared_norm]).collect();
     let rows = [
@@ -165,8 +189,13 @@ pub fn mcmc(system: &System, draws: &Draws, seconds: Option<f64>, out: &Path) ->
         },
         ("saved in", out.display().to_string()),
     ];
+    let replicas = if draws.replicas > 0 {
+        format!(", each with {} hotter replicas", draws.replicas)
+    } else {
+        String::new()
+    };
     table(
-        format!("{system}: {frames} frames from {} HMC chains", draws.chains),
+        format!("{system}: {frames} frames from {} HMC chains{replicas}", draws.chains),
         observables(system, &means).into_iter().chain(rows),
-    )
+    ) + &sampled.annealed.as_ref().map_or(String::new(), |found| annealed(system, found))
 }

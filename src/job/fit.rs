@@ -1,10 +1,12 @@
 //! From a system to a tuned model: data, denoiser, BCTM, finish and tuning.
 
+use super::budget::Costs;
 use super::corpus::{Corpus, Division};
+use super::frames::Purpose;
 use super::stage::Records;
 use super::train::{JOURNAL, Material, Start, is_spent};
-use super::{Job, LossSettings, Recipe, Sources, Tuning};
-use crate::autograd::OptimiserSettings;
+use super::{Frames, Job, LossSettings, Recipe, Sources, Tuning, draw_frames};
+use crate::autograd::{Algorithm, OptimiserSettings};
 use crate::backend::Backend;
 use crate::error::require;
 use crate::io::{Folder, Journal, Plan};
@@ -12,17 +14,23 @@ use crate::model::{Certificate, Model, Role};
 use crate::nets::{Architecture, Kind};
 use crate::target::{Custom, System};
 use crate::train::Data;
-use crate::{Error, Progress, Result, io};
+use crate::{Error, Result, io};
 use std::path::Path;
 use std::time::Instant;
 
 const MAX_MINUTES: f64 = 525_600.0;
 /// Degrees of freedom in all the frames that a small system is tuned with.
 const TUNING_FREEDOMS: usize = 240_000;
+/// The fewest and the usual training frames.
+const FRAMES: (usize, usize) = (20_000, 200_000);
+/// With fewer, a single frame out of reach would deny a certificate.
+const FEWEST_CERTIFYING: usize = 6000;
+/// The most of a budget that goes to the training frames, and to the certificate, unless their fewest need more.
+const SIDE_SHARE: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Fitting {
-    /// About how long to train. Without it, the step counts depend on the system alone.
+    /// About how long it may take. Without it, the step counts depend on the system alone.
     pub minutes: Option<f64>,
     /// Whether training uses forces besides the frames.
     pub forces: bool,
@@ -30,31 +38,42 @@ pub struct Fitting {
 }
 
 /// The three stages, at a size and length that grow with the degrees of freedom.
-fn stages(system: &System, Fitting { forces, seed, .. }: Fitting) -> [Recipe; 3] {
-    let freedoms = system.space().freedoms();
-    let network = match (system.space().is_point(), freedoms) {
+fn stages<B: Backend>(system: &System, Fitting { forces, seed, .. }: Fitting) -> [Recipe; 3] {
+    let (freedoms, is_point) = (system.space().freedoms(), system.space().is_point());
+    let network = match (is_point, freedoms) {
         (true, ..=24) => Architecture { layers: 3, ..Architecture::of(Kind::Mlp) },
         (true, _) => Architecture { width: 128, layers: 3, ..Architecture::of(Kind::Mlp) },
-        (false, ..=6) => Architecture { width: 32, layers: 3, ..Architecture::of(Kind::Egnn) },
-        (false, _) => Architecture::of(Kind::Egnn),
+        // For the same work, depth gains more than width.
+        (false, _) => Architecture {
+            width: 32,
+            layers: system.space().atoms.clamp(3, 6),
+            ..Architecture::of(Kind::Egnn)
+        },
+    };
+    // An MLP's step is too short to pay for SOAP.
+    let (algorithm, rates, length) = if is_point {
+        (Algorithm::Adam, [3e-3, 2e-3, 2e-3], 3)
+    } else {
+        (Algorithm::Soap, [6e-3, 2e-3, 3e-3], 2)
     };
     let stage = |loss, steps: usize, learning_rate| Recipe {
         system: Some(system.name().into()),
         temperature: system.temperature(),
         seed,
-        frames: 200_000,
+        frames: FRAMES.1,
         forces,
-        steps: (steps * freedoms.clamp(6, 24)) as u64,
-        batch: 128,
+        steps: (length * steps * freedoms.clamp(6, 24)) as u64,
+        // A GPU takes hardly longer for the larger batch.
+        batch: if B::SINGLE_CORE { 128 } else { 1024 },
         loss,
         network: Some(network.into()),
-        optimiser: OptimiserSettings { learning_rate, ..Default::default() },
+        optimiser: OptimiserSettings { algorithm, learning_rate, warmup: 0.05, ..Default::default() },
     };
     let jumps = (freedoms / 4 + 3).min(12);
     [
-        stage(LossSettings::Denoiser {}, 3000, 3e-3),
-        stage(LossSettings::bctm(), 500, 2e-3),
-        stage(LossSettings::finished(jumps), 1500, 2e-3),
+        stage(LossSettings::Denoiser {}, 1000, rates[0]),
+        stage(LossSettings::bctm(), 100, rates[1]),
+        stage(LossSettings::finished(jumps), 400, rates[2]),
     ]
 }
 
@@ -89,15 +108,6 @@ fn finished(out: &Path, plan: &Plan) -> Result<Option<Vec<u8>>> {
     }
 }
 
-/// Passes on only the request to stop.
-struct Quiet<'a>(&'a dyn Progress);
-
-impl Progress for Quiet<'_> {
-    fn stopping(&self) -> bool {
-        self.0.stopping()
-    }
-}
-
 impl<B: Backend> Job<'_, B> {
     /// Writes the model to the new file `out`. Until then, the folder `out.checkpoint` holds the work so far.
     pub fn fit(&self, system: System, fitting: Fitting, sources: Sources, out: &Path) -> Result<Model> {
@@ -105,14 +115,22 @@ impl<B: Backend> Job<'_, B> {
         system.target()?;
         check_minutes(minutes)?;
         let settings = serde_json::json!({ "system": system.to_string(), "minutes": minutes, "forces": forces, "seed": seed });
-        let (recipes, start) = (stages(&system, fitting), Start::new(system, sources)?);
+        let (mut recipes, start) = (stages::<B>(&system, fitting), Start::new(system, sources)?);
+        // A model to start from keeps its denoiser's shape.
+        let denoiser = start.from.as_ref().and_then(|model| model.networks.get(&Role::Denoiser));
+        if let Some(trained) = denoiser.filter(|trained| trained.architecture.kind != Kind::Exact) {
+            recipes.iter_mut().for_each(|recipe| recipe.network = Some(trained.architecture.into()));
+        }
         let plan = start.plan("fit", settings)?;
         let earlier = self.team.lead(|| finished(out, &plan))?;
         let mut folder = Folder::claim(self.team, &out.with_added_extension("checkpoint"), plan.clone(), 1)?;
         let model = match earlier {
             Some(bytes) => Model::from_bytes(&bytes)?,
             None => {
-                let mut model = self.fit_in(&mut folder, start, recipes, fitting)?;
+                let mut model = match minutes {
+                    Some(minutes) => self.fit_within(60.0 * minutes, &mut folder, start, recipes)?,
+                    None => self.fit_in(&mut folder, start, recipes)?,
+                };
                 model
                     .history
                     .last_mut()
@@ -126,18 +144,12 @@ impl<B: Backend> Job<'_, B> {
         folder.discard().map(|()| model)
     }
 
-    fn fit_in(
-        &self,
-        folder: &mut Folder,
-        start: Start,
-        recipes: [Recipe; 3],
-        fitting: Fitting,
-    ) -> Result<Model> {
+    fn fit_in(&self, folder: &mut Folder, start: Start, recipes: [Recipe; 3]) -> Result<Model> {
         let journal = &folder.journal(JOURNAL, self.progress)?;
         let (mut model, data) = self.prepare((folder, journal), start, &recipes[0])?;
-        let records = Some(Records { folder: &folder.path, log: false });
-        self.train_stages(&mut model, &data, (recipes, fitting.minutes), (records, journal))?;
-        let tuning = tuning(&model.system, fitting.seed);
+        let (records, tuning) =
+            (Some(Records { folder: &folder.path, log: false }), tuning(&model.system, recipes[0].seed));
+        self.train_stages(&mut model, &data, (recipes, None), (records, journal))?;
         Model::from_bytes(
             &self
                 .team
@@ -145,19 +157,69 @@ impl<B: Backend> Job<'_, B> {
         )
     }
 
+    /// A search for the best route takes no known time, so this certifies the finished jumps alone.
+    fn fit_within(
+        &self,
+        seconds: f64,
+        folder: &mut Folder,
+        start: Start,
+        mut recipes: [Recipe; 3],
+    ) -> Result<Model> {
+        let (journal, began) = (&folder.journal(JOURNAL, self.progress)?, Instant::now());
+        let (usual, n) = (tuning(&start.system, recipes[0].seed), start.system.space().coordinates());
+        let affordable = |each: f64| (SIDE_SHARE * seconds / each) as usize;
+        let Frames { mut frames, effective } = self.team.lead(|| {
+            draw_frames(&start.system, usual.frames, Purpose::Certifying.seed(usual.seed), journal)
+        })?;
+        let each =
+            self.shared_step(journal, "frames", || Ok(began.elapsed().as_secs_f64() / usual.frames as f64))?;
+        recipes.iter_mut().for_each(|recipe| recipe.frames = affordable(each).clamp(FRAMES.0, FRAMES.1));
+        let (mut model, data) = self.prepare((folder, journal), start, &recipes[0])?;
+
+        let costs =
+            self.shared_step(journal, "timing", || self.costs((&model, &data), &recipes, &frames, began))?;
+        let count = affordable(costs.frame).clamp(FEWEST_CERTIFYING, usual.frames);
+        frames.truncate(count * n);
+        let held_out = Frames { frames, effective: effective * count as f64 / usual.frames as f64 };
+        let left = seconds - costs.spent - count as f64 * costs.frame;
+        if left < 0.5 * seconds {
+            self.progress.note(&format!(
+                "frames and the certificate take {:.0} s, which leaves little for training; give more --minutes",
+                seconds - left
+            ));
+        }
+        let records = Some(Records { folder: &folder.path, log: false });
+        self.train_stages(&mut model, &data, (recipes, Some((&costs, left))), (records, journal))?;
+        Model::from_bytes(&self.team.lead(|| {
+            let (started, route) = (Instant::now(), model.trained(Role::Finished)?.route.clone());
+            let route = route.expect("a finished network has a route");
+            model.jacobian = vec![self.certificate(&model, &route, &held_out, usual.seed, journal)?];
+            let (steps, network) = (Some(route.steps()), Some(Role::Finished));
+            self.record_tuning(&mut model, Tuning { steps, network, frames: count, ..usual }, started);
+            model.to_bytes()
+        })?)
+    }
+
     /// Fits a caller's own system, and stores nothing. The model is left without the caller's energy.
     pub fn fit_to(&self, corpus: Corpus, minutes: Option<f64>, seed: u64) -> Result<Model> {
         let (system, journal) = (System::Custom(corpus.system.clone()), &Journal::unkept(self.progress));
         let tuning = tuning(&system, seed);
         let Division { frames, forces, tuning: held_out } = corpus.divide(tuning.frames);
-        let mut recipes = stages(&system, Fitting { minutes, forces: forces.is_some(), seed });
+        let mut recipes = stages::<B>(&system, Fitting { minutes, forces: forces.is_some(), seed });
         recipes.iter_mut().for_each(|recipe| recipe.frames = frames.len() / system.space().coordinates());
         let mut model = Model::untrained(system, &frames)?;
         let data = Material {
             data: Data::with_forces(self.backend, &model, &frames, forces.as_deref())?,
             held_out: Vec::new(),
         };
-        self.train_stages(&mut model, &data, (recipes, minutes), (None, journal))?;
+        let costs =
+            minutes.map(|_| self.costs((&model, &data), &recipes, &[], Instant::now())).transpose()?;
+        self.train_stages(
+            &mut model,
+            &data,
+            (recipes, costs.as_ref().zip(minutes.map(|minutes| 60.0 * minutes))),
+            (None, journal),
+        )?;
         if model.system.target().is_ok() {
             let frames = held_out[0].frames.len() / model.space().coordinates();
             self.tune_by(&mut model, Tuning { frames, ..tuning }, Some(held_out), journal)?;
@@ -168,54 +230,25 @@ impl<B: Backend> Job<'_, B> {
         Ok(Model { system: System::Custom(Custom { energy: Default::default(), ..corpus.system }), ..model })
     }
 
+    /// With a budget, each stage is sized to the seconds that those before it have left.
     fn train_stages(
         &self,
         model: &mut Model,
         data: &Material<B>,
-        (mut recipes, minutes): ([Recipe; 3], Option<f64>),
+        (recipes, mut budget): ([Recipe; 3], Option<(&Costs, f64)>),
         (records, journal): (Option<Records>, &Journal),
     ) -> Result<()> {
-        // A model to start from keeps its denoiser's shape.
-        if let Some(trained) =
-            model.networks.get(&Role::Denoiser).filter(|trained| trained.architecture.kind != Kind::Exact)
-        {
-            recipes.iter_mut().for_each(|recipe| recipe.network = Some(trained.architecture.into()));
-        }
-        if let Some(minutes) = minutes {
-            let seconds =
-                self.shared_step(journal, "timing", || self.estimate_seconds(model, data, &recipes))?;
-            let stretch = 60.0 * minutes / seconds;
-            recipes
-                .iter_mut()
-                .for_each(|recipe| recipe.steps = (recipe.steps as f64 * stretch).ceil() as u64);
-        }
-        for recipe in &recipes {
-            let train = || self.train_stage(model, data, recipe, records).and_then(|()| model.to_bytes());
+        for (stage, mut recipe) in recipes.into_iter().enumerate() {
+            if let Some((costs, left)) = budget {
+                recipe.steps = costs.steps(stage, recipe.steps, left);
+            }
+            let train = || self.train_stage(model, data, &recipe, records).and_then(|()| model.to_bytes());
             let trained = Model::from_bytes(&self.shared_step(journal, "model", train)?)?;
             // Bytes cannot hold a caller's energy.
             *model = Model { system: model.system.clone(), ..trained };
+            let spent = model.history.last().map_or(0.0, |stage| stage.seconds);
+            budget = budget.map(|(costs, left)| (costs, left - spent));
         }
         Ok(())
-    }
-
-    /// Times a few steps of each stage on a copy of the model.
-    fn estimate_seconds(&self, model: &Model, data: &Material<B>, recipes: &[Recipe]) -> Result<f64> {
-        const TRIAL_STEPS: u64 = 20;
-        self.progress.begin("timing the stages", recipes.len() as u64);
-        let (quiet, mut model, mut seconds) =
-            (Job { progress: &Quiet(self.progress), ..*self }, model.clone(), 0.0);
-        for recipe in recipes {
-            // A rate this low cannot diverge, and the difference leaves out the work before the first step.
-            let optimiser = OptimiserSettings { learning_rate: 1e-5, ..recipe.optimiser };
-            let mut time = |steps| -> Result<f64> {
-                let started = Instant::now();
-                quiet.train_stage(&mut model, data, &Recipe { steps, optimiser, ..recipe.clone() }, None)?;
-                Ok(started.elapsed().as_secs_f64())
-            };
-            let (short, long) = (time(1)?, time(1 + TRIAL_STEPS)?);
-            seconds += (long - short).max(0.1 * long) * recipe.steps as f64 / TRIAL_STEPS as f64;
-            self.progress.advance(1);
-        }
-        Ok(seconds)
     }
 }

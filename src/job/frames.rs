@@ -29,6 +29,7 @@ impl Purpose {
     }
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Frames {
     pub frames: Vec<f64>,
     /// How many independent ones they are worth.

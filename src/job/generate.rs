@@ -1,7 +1,7 @@
 //! A run of samples without weights.
 
 use super::run::{FORMAT_VERSION, Run, check_count, conclude};
-use super::{Estimates, Job, Out};
+use super::{Job, Out};
 use crate::Result;
 use crate::backend::{Backend, Precision};
 use crate::error::require;
@@ -178,7 +178,7 @@ impl<B: Backend> Job<'_, B> {
         let totals = self.stream(&mut folder, run, |backend| {
             Ok(Box::new(Generator::new(backend, model, network, scheme, &levels)?))
         })?;
-        let mut observables = Estimates::of(&totals.stats).observables;
+        let mut observables = super::estimates::means(&totals.stats);
         observables.retain(|&name, _| name != "energy" || energies);
         let summary = Generated {
             format_version: FORMAT_VERSION,

@@ -2,14 +2,24 @@
 
 use super::frames::{HMC_STAGE, warn_unless_mixed};
 use super::{draw_frames, read_frames, require_array};
+use crate::error::require;
 use crate::io::{self, Folder, Journal, Ledger, NpyWriter, Plan, sealed};
 use crate::target::System;
-use crate::target::hmc::{self, Draws, Run, Settings};
+use crate::target::hmc::{self, Annealed, Draws, Run, Settings};
 use crate::team::ALONE;
 use crate::{Error, Progress, Result};
 use std::path::Path;
+use std::time::Instant;
 
 const FRAMES: &str = "frames.npy";
+const MOST_PATHS: u64 = 10_000_000;
+
+pub struct Sampled {
+    pub draws: Draws,
+    /// What this start spent on them.
+    pub seconds: f64,
+    pub annealed: Option<Annealed>,
+}
 
 fn write(system: &System, frames: &[f64], path: &Path, over: bool) -> Result<()> {
     let shape = system.space().shape(frames.len() / system.space().coordinates());
@@ -31,8 +41,18 @@ fn companion(kind: &str, frames: &[f64]) -> String {
 }
 
 /// Writes frames from HMC to `out`. The folder `out.checkpoint` holds the work so far, and then the chains' ends.
-pub fn mcmc(system: &System, settings: Settings, out: &Path, progress: &dyn Progress) -> Result<Draws> {
-    let (Settings { samples, seed }, target) = (settings, system.target()?);
+/// With `paths`, it also anneals so many.
+pub fn mcmc(
+    system: &System,
+    (settings, paths): (Settings, Option<u64>),
+    out: &Path,
+    progress: &dyn Progress,
+) -> Result<Sampled> {
+    let (Settings { samples, seed }, target, started) = (settings, system.target()?, Instant::now());
+    require!(
+        paths.is_none_or(|paths| (2..=MOST_PATHS).contains(&paths)),
+        "--anneal takes 2 to {MOST_PATHS} paths"
+    );
     require_array(out)?;
     hmc::check_count(system.space(), samples)?;
     let path = out.with_added_extension("checkpoint");
@@ -78,7 +98,18 @@ pub fn mcmc(system: &System, settings: Settings, out: &Path, progress: &dyn Prog
         folder.deliver(FRAMES, out, count > 0)?;
     }
     folder.finish()?;
-    folder.remove(|name| is_own(name) && name != chains).map(|()| draws)
+    let seconds = started.elapsed().as_secs_f64();
+    let anneal = |paths| {
+        let journal = folder.journal(&companion(&format!("journal-{paths}"), &draws.frames), progress)?;
+        hmc::anneal(
+            target,
+            draws.mean_squared_norm.value / system.space().freedoms() as f64,
+            (paths, seed),
+            &journal,
+        )
+    };
+    let annealed = paths.map(anneal).transpose()?;
+    folder.remove(|name| is_own(name) && name != chains).map(|()| Sampled { draws, seconds, annealed })
 }
 
 fn is_own(name: &str) -> bool {

@@ -1,7 +1,9 @@
 //! Whole jobs, from settings to files: what the commands do.
 
+mod budget;
 mod corpus;
 mod distance;
+mod estimates;
 mod evaluate;
 mod fit;
 mod frames;
@@ -24,17 +26,17 @@ mod weigh;
 
 pub use corpus::Corpus;
 pub use distance::{Distances, wasserstein};
+pub use estimates::{Estimates, HEAVY_TAIL, fault};
 pub use evaluate::{Evaluating, Evaluation};
 pub use fit::{Fitting, check_minutes};
 pub use frames::{Frames, MIN_FRAMES, draw_frames, read_frames, require_array};
 pub use generate::{Generated, Generating, Generation};
 pub use jump::Jumping;
 pub use loss::LossSettings;
-pub use mcmc::{mcmc, save_points};
+pub use mcmc::{Sampled, mcmc, save_points};
 pub use merge::merge;
 pub use out::Out;
 pub use recipe::{NetworkSettings, Recipe};
-pub use run::Estimates;
 pub use sample::{Sampling, Summary};
 pub use shipped::{open_model, open_system};
 pub use train::Sources;

@@ -1,4 +1,4 @@
-//! What `sample`, `generate` and `merge` share: filling a run folder, and the estimates from it.
+//! What `sample`, `generate` and `merge` share: filling a run folder.
 
 use super::Job;
 use crate::Result;
@@ -7,43 +7,15 @@ use crate::error::require;
 use crate::io::{self, Folder, NpyWriter};
 use crate::model::Model;
 use crate::run::{Drawing, Layout, SUMMARY, Store, Totals};
-use crate::sample::{OBSERVABLES, Sampler, Samples};
-use crate::stats::{Estimate, WeightedStats};
+use crate::sample::{Sampler, Samples};
 use crate::team::Team;
 use serde::Serialize;
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
 /// Of every `summary.json`.
 pub(super) const FORMAT_VERSION: u32 = 1;
 const MAX_SAMPLES: u64 = 1_000_000_000_000;
-
-/// A figure that the weights cannot give is NaN, and null in a file.
-#[derive(Clone, Debug, Serialize)]
-pub struct Estimates {
-    pub zero_weights: u64,
-    pub ess_fraction: f64,
-    pub pareto_k: Option<f64>,
-    pub log_z: Estimate,
-    pub observables: BTreeMap<&'static str, Estimate>,
-}
-
-impl Estimates {
-    pub(super) fn of(stats: &WeightedStats) -> Self {
-        Self {
-            zero_weights: stats.zero_weights(),
-            ess_fraction: stats.ess_fraction(),
-            pareto_k: stats.pareto_k(),
-            log_z: stats.log_z(),
-            observables: OBSERVABLES
-                .into_iter()
-                .enumerate()
-                .map(|(index, name)| (name, stats.mean(index)))
-                .collect(),
-        }
-    }
-}
 
 fn text(summary: &impl Serialize) -> String {
     serde_json::to_string_pretty(summary).expect("a summary's keys are text") + "\n"

@@ -1,8 +1,9 @@
 //! A run of weighted samples, and its summary.
 
+use super::frames::Purpose;
 use super::run::{FORMAT_VERSION, Run, check_count, conclude};
 use super::setting::Times;
-use super::{Estimates, Job, Out};
+use super::{Estimates, Job, Out, Tuning, draw_frames};
 use crate::backend::{Backend, Precision};
 use crate::error::require;
 use crate::io::{Folder, Ledger, Plan};
@@ -25,6 +26,8 @@ pub struct Sampling {
     pub network: Option<Role>,
     /// If absent, fast unless its rounding would harm this model's weights.
     pub precision: Option<Precision>,
+    /// That of the weights, if not the model's own.
+    pub temperature: Option<f64>,
     pub samples: u64,
     pub seed: u64,
     /// Whether the positions are stored, besides the weights and the energies.
@@ -40,6 +43,7 @@ impl Default for Sampling {
             steps: None,
             network: None,
             precision: None,
+            temperature: None,
             samples: 10_000,
             seed: 0,
             positions: true,
@@ -152,7 +156,7 @@ impl Record {
             energy_calls: stats.count(),
             bias_bound: times.bias_bound(),
             certified: times.bias_bound() <= BIAS_LIMIT,
-            estimates: Estimates::of(&stats),
+            estimates: Estimates::of(system, &stats),
             folder: folder.path.clone(),
         }
     }
@@ -161,8 +165,11 @@ impl Record {
 impl<B: Backend> Job<'_, B> {
     /// Writes a run into `out`, or goes on with the one there. Steps that were never tuned are tuned first.
     pub fn sample<'o>(&self, model: &Model, sampling: Sampling, out: impl Into<Out<'o>>) -> Result<Summary> {
-        let Sampling { method, steps, network, precision, samples, seed, positions, shard } = sampling;
+        let Sampling { method, steps, network, precision, temperature, samples, seed, positions, shard } =
+            sampling;
         model.system.target()?;
+        let system = model.system.clone().at(temperature)?;
+        let (is_reweighted, model) = (system != model.system, &Model { system, ..model.clone() });
         let stored = Times::stored(model, sampling)?;
         check_count(samples)?;
         let shards = shard.map_or(1, Shard::count);
@@ -181,8 +188,17 @@ impl<B: Backend> Job<'_, B> {
         };
         let mut folder = self.claim(out.into(), (&model.system, shard), settings.plan(), samples)?;
         if folder.ledger.chosen.is_null() {
-            let tune = || self.tuned_times(model, sampling, &folder.journal(JOURNAL, self.progress)?);
-            let times = self.team.lead(|| stored.map_or_else(tune, Ok))?;
+            let journal = || folder.journal(JOURNAL, self.progress);
+            let times = self.team.lead(|| match stored {
+                None => self.tuned_times(model, sampling, &journal()?),
+                // A certificate holds for the temperature of its frames.
+                Some(Times::Jacobian(certificate)) if is_reweighted => {
+                    let (journal, Tuning { frames, seed, .. }) = (&journal()?, Tuning::default());
+                    let frames = draw_frames(&model.system, frames, Purpose::Certifying.seed(seed), journal)?;
+                    self.certificate(model, &certificate.route, &frames, seed, journal).map(Times::Jacobian)
+                }
+                Some(times) => Ok(times),
+            })?;
             let chosen = Chosen {
                 system: model.system.clone(),
                 sampler: model.describe(times.network(), &times),

@@ -28,8 +28,8 @@ pub struct Sources {
 
 /// The sources, read and checked.
 pub(super) struct Start {
-    system: System,
-    from: Option<Model>,
+    pub system: System,
+    pub from: Option<Model>,
     frames: Option<Vec<f64>>,
 }
 

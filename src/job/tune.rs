@@ -6,7 +6,7 @@ use super::{Frames, Job, MIN_FRAMES, draw_frames};
 use crate::backend::Backend;
 use crate::error::require;
 use crate::io::Journal;
-use crate::model::{DdpmVariances, MAX_STEPS, Model, Role, Stage};
+use crate::model::{Certificate, DdpmVariances, MAX_STEPS, Model, Role, Route, Stage};
 use crate::sample::{BridgeSettings, BridgeTuning, Method, RouteSearch, certify, tune_ddpm};
 use crate::{Progress, Result};
 use serde::Serialize;
@@ -85,19 +85,7 @@ impl<B: Backend> Job<'_, B> {
             Method::Jacobian => {
                 let route =
                     RouteSearch { backend, model, steps, network, frames, seed: choosing, journal }.run()?;
-                let held_out = draw(measuring)?;
-                journal.begin(
-                    &format!("certifying {route}"),
-                    3 * (held_out.frames.len() / model.space().coordinates()) as u64,
-                );
-                let certificate = certify(
-                    backend,
-                    model,
-                    &route,
-                    (&held_out.frames, held_out.effective),
-                    measuring,
-                    journal,
-                )?;
+                let certificate = self.certificate(model, &route, &draw(measuring)?, seed, journal)?;
                 store(&mut model.jacobian, certificate, |certificate| certificate.route.steps(), default);
             }
             Method::Bridge => {
@@ -120,13 +108,31 @@ impl<B: Backend> Job<'_, B> {
                 store(&mut model.ddpm, variances, |variances| variances.factors.len(), default);
             }
         }
+        self.record_tuning(model, tuning, started);
+        Ok(())
+    }
+
+    /// Measures a route's bias on frames that nothing else has seen.
+    pub(super) fn certificate(
+        &self,
+        model: &Model,
+        route: &Route,
+        Frames { frames, effective }: &Frames,
+        seed: u64,
+        journal: &Journal,
+    ) -> Result<Certificate> {
+        journal
+            .begin(&format!("certifying {route}"), 3 * (frames.len() / model.space().coordinates()) as u64);
+        certify(self.backend, model, route, (frames, *effective), Purpose::Certifying.seed(seed), journal)
+    }
+
+    pub(super) fn record_tuning(&self, model: &mut Model, tuning: Tuning, started: Instant) {
         model.history.push(Stage {
             network: None,
             settings: serde_json::json!({ "tuning": tuning }),
-            device: backend.description(),
+            device: self.backend.description(),
             threads: rayon::current_num_threads(),
             seconds: started.elapsed().as_secs_f64(),
         });
-        Ok(())
     }
 }

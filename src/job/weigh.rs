@@ -51,7 +51,7 @@ pub fn weigh(system: &System, path: &Path, log_q_path: &Path, out: Option<&Path>
         system: system.name().into(),
         temperature: system.temperature(),
         samples: samples.observed.len() as u64,
-        estimates: Estimates::of(&samples.stats()),
+        estimates: Estimates::of(system, &samples.stats()),
     };
     let arrays = [("log_weights.npy", &samples.log_weights[..]), ("energies.npy", &samples.energies())];
     out.map(|out| save(out, &arrays, &summary)).transpose()?;

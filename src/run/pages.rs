@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 const NAME: &str = "chunks.bin";
 const PAGE: usize = 4096;
-/// A chunk takes at most 200 bytes.
-pub const CHUNKS_PER_PAGE: usize = 20;
+/// A chunk takes at most 290 bytes.
+pub const CHUNKS_PER_PAGE: usize = 14;
 
 pub struct Pages {
     path: PathBuf,

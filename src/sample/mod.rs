@@ -24,7 +24,7 @@ pub use generate::{Generator, Scheme};
 pub use jacobian::{Jacobian, Test};
 pub use likelihood::{log_likelihoods, out_of_reach};
 pub use markov::Markov;
-pub use observables::{OBSERVABLES, Observed, observe};
+pub use observables::{OBSERVABLES, OBSERVED, Observed, WALL, energy_variance, observe};
 pub use rounding::Rounding;
 pub use route_search::RouteSearch;
 
@@ -172,7 +172,7 @@ impl Samples {
     }
 
     pub fn stats(&self) -> WeightedStats {
-        let mut stats = WeightedStats::new(OBSERVABLES.len(), self.log_weights.len() as u64);
+        let mut stats = WeightedStats::new(OBSERVED, self.log_weights.len() as u64);
         self.log_weights
             .iter()
             .zip(&self.observed)

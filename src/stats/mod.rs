@@ -26,3 +26,9 @@ pub struct Estimate {
     /// NaN where the samples cannot show it.
     pub stderr: f64,
 }
+
+impl Estimate {
+    pub(crate) fn times(self, factor: f64) -> Self {
+        Self { value: factor * self.value, stderr: factor.abs() * self.stderr }
+    }
+}

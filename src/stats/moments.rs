@@ -12,13 +12,15 @@ use smallvec::SmallVec;
 pub struct Moments {
     count: u64,
     zero_weights: u64,
+    /// Those of them with a value that is not finite.
+    non_finite: u64,
     /// The largest log weight. All weights below are relative to it, so none overflows.
     scale: f64,
     /// `Σw`.
     weight: f64,
     /// `Σw²`.
     squared_weight: f64,
-    observables: SmallVec<[Observable; 4]>,
+    observables: SmallVec<Observable, 7>,
 }
 
 /// Moments about running means, which do not cancel when a mean is far larger than the spread.
@@ -38,6 +40,7 @@ impl Summand for Moments {
         assert_eq!(later.observables.len(), self.observables.len(), "one value for each observable");
         self.count += later.count;
         self.zero_weights += later.zero_weights;
+        self.non_finite += later.non_finite;
         if later.count == later.zero_weights {
             return;
         }
@@ -65,10 +68,11 @@ impl Summand for Moments {
 impl Moments {
     /// Of no samples.
     pub fn new(observables: usize) -> Self {
-        let observables = SmallVec::from_elem(Observable::default(), observables);
+        let observables = std::iter::repeat_n(Observable::default(), observables).collect();
         Self {
             count: 0,
             zero_weights: 0,
+            non_finite: 0,
             scale: f64::NEG_INFINITY,
             weight: 0.0,
             squared_weight: 0.0,
@@ -80,13 +84,15 @@ impl Moments {
     /// its values are ignored.
     pub fn of(log_weight: f64, values: &[f64]) -> Self {
         if log_weight == f64::NEG_INFINITY {
-            return Self { count: 1, zero_weights: 1, ..Self::new(values.len()) };
+            let non_finite = u64::from(!values.iter().all(|value| value.is_finite()));
+            return Self { count: 1, zero_weights: 1, non_finite, ..Self::new(values.len()) };
         }
         let observables = values.iter().map(|&value| Observable { mean: value, centre: value, scatter: 0.0 });
         let weight = if log_weight.is_finite() { 1.0 } else { f64::NAN };
         Self {
             count: 1,
             zero_weights: 0,
+            non_finite: 0,
             scale: log_weight,
             weight,
             squared_weight: weight,
@@ -101,6 +107,16 @@ impl Moments {
 
     pub fn zero_weights(&self) -> u64 {
         self.zero_weights
+    }
+
+    /// The samples of weight zero with a value that is not finite.
+    pub fn non_finite(&self) -> u64 {
+        self.non_finite
+    }
+
+    /// `max w/Σw`, or NaN without any weight.
+    pub fn largest_share(&self) -> f64 {
+        if self.weight > 0.0 { self.weight.recip() } else { f64::NAN }
     }
 
     /// `(Σw)²/(N·Σw²)`, or zero without any weight.

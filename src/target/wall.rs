@@ -33,6 +33,14 @@ impl Wall {
         Alone(self, space).evaluate(frames, energies, forces);
     }
 
+    /// Whether an atom of a frame in three dimensions lies beyond the radius.
+    pub fn is_touched_by(&self, frame: &[f64]) -> bool {
+        let points =
+            self.atoms.iter().map(|&atom| nalgebra::Vector3::from_column_slice(&frame[3 * atom..][..3]));
+        let centre = points.clone().sum::<nalgebra::Vector3<f64>>() / self.atoms.len() as f64;
+        points.into_iter().any(|point| (point - centre).norm_squared() > self.radius.powi(2))
+    }
+
     /// Returns the energy and adds to `forces`.
     #[inline(always)]
     pub(super) fn add<S: Simd>(&self, simd: S, positions: &[Point], forces: &mut [Point]) -> f64x8<S> {

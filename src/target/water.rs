@@ -1,9 +1,11 @@
 //! `water-N`: clusters of flexible TIP3P water, with atoms in the order O H H.
 
-use super::{Angle, Bond, Molecules, Particle, Terms, Wall};
+use super::{Angle, Bond, Molecules, Particle, Target, Terms, Wall};
 use crate::Result;
 use crate::backend::MAX_ATOMS;
 use crate::error::require;
+use crate::stats::Estimate;
+use std::f64::consts::PI;
 
 const MAX_MOLECULES: usize = MAX_ATOMS / 3;
 const TEMPERATURE: f64 = 200.0;
@@ -14,6 +16,9 @@ const BOND: Bond = Bond { atoms: [0, 1], length: 0.09572, stiffness: 462_750.4 }
 const ANGLE: Angle = Angle { atoms: [1, 0, 2], angle: 1.824_218_134_18, stiffness: 836.8 };
 const COULOMB_FLOOR: f64 = 0.08;
 const WALL_STIFFNESS: f64 = 1e4;
+
+/// One bar, in kJ/(mol·nm³).
+const STANDARD_PRESSURE: f64 = 0.060_221_407_6;
 
 /// Between neighbouring oxygens of the starting frame, in nm.
 const SPACING: f64 = 0.3;
@@ -40,6 +45,32 @@ pub(super) fn cluster(count: usize) -> Result<Molecules> {
         wall: Some(Wall { atoms: oxygens, radius, stiffness: WALL_STIFFNESS }),
         positions: lattice(count),
     })
+}
+
+/// The integral of one molecule's density over its hydrogens' positions, by the midpoint rule.
+fn log_monomer(thermal_energy: f64) -> f64 {
+    const POINTS: usize = 10_000;
+    let integral = |end: f64, (rest, stiffness): (f64, f64), measure: fn(f64) -> f64| {
+        let density = |x: f64| measure(x) * (-0.5 * stiffness * (x - rest).powi(2) / thermal_energy).exp();
+        let step = end / POINTS as f64;
+        step * (0..POINTS).map(|point| density((point as f64 + 0.5) * step)).sum::<f64>()
+    };
+    let stretch = integral(2.0 * BOND.length, (BOND.length, BOND.stiffness), |length| length * length);
+    (8.0 * PI * PI * stretch * stretch * integral(PI, (ANGLE.angle, ANGLE.stiffness), f64::sin)).ln()
+}
+
+impl Molecules {
+    /// The standard free energy of forming a built-in cluster from its monomers, given its log Z.
+    pub fn formation_free_energy(&self, log_z: Estimate) -> Option<Estimate> {
+        let count = self.elements.len() / 3;
+        cluster(count).ok().filter(|cluster| count > 1 && cluster.force_field == self.force_field)?;
+        let (n, thermal_energy) = (count as f64, self.thermal_energy());
+        let log_orders: f64 = (1..=count).map(|k| (k as f64).ln()).sum();
+        // A volume of centred frames is `atoms^(−3/2)` times that with one atom held.
+        let log_constant = 1.5 * (3.0 * n).ln() + log_z.value - log_orders - n * log_monomer(thermal_energy);
+        let value = log_constant + (n - 1.0) * (STANDARD_PRESSURE / thermal_energy).ln();
+        Some(Estimate { value, ..log_z }.times(-thermal_energy))
+    }
 }
 
 /// Relaxed molecules on the `count` sites of a cubic lattice that are nearest its origin.

@@ -35,6 +35,13 @@ impl Finished {
         self
     }
 
+    /// For runs that may be too small or too poor for an estimate.
+    #[track_caller]
+    pub fn finishes(self) -> Self {
+        let status = if self.status == Some(4) { 4 } else { 0 };
+        self.exits(status)
+    }
+
     /// An error, not a panic, whose message holds all of `words`.
     #[track_caller]
     pub fn fails(self, words: &[&str]) {

@@ -89,6 +89,14 @@ impl<'a> Chains<'a> {
         self.groups.par_iter_mut().for_each(|group| (0..count).for_each(|_| group.advance(trajectory)));
     }
 
+    /// The same at `heat` times the temperature.
+    pub fn advance_heated(&mut self, trajectory: Trajectory, count: usize, heat: f64) {
+        let thermal_energy = heat * self.target.thermal_energy();
+        self.groups
+            .par_iter_mut()
+            .for_each(|group| (0..count).for_each(|_| _ = group.follow(trajectory, thermal_energy)));
+    }
+
     /// A record of these chains that starts with `frames`.
     pub fn record_of(&self, frames: Vec<f64>) -> Record {
         let states = frames.par_chunks_exact(self.space.coordinates()).zip(energies(self.target, &frames));
@@ -131,7 +139,7 @@ impl<'a> Chains<'a> {
         let mut observables = vec![[0.0; OBSERVABLES]; draws * chains];
         let mut slots: Vec<Vec<_>> = self.groups.iter().map(|_| Vec::with_capacity(draws)).collect();
         let pieces =
-            frames.chunks_exact_mut(LANES * space.coordinates()).zip(observables.chunks_exact_mut(LANES));
+            frames.chunks_exact_mut(LANES * space.coordinates()).zip(observables.as_chunks_mut::<LANES>().0);
         for (index, piece) in pieces.enumerate() {
             slots[index % self.groups.len()].push(piece);
         }

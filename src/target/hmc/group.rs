@@ -1,5 +1,6 @@
 //! One transition of [`LANES`] chains that move in step, one in each SIMD lane.
 
+use crate::Space;
 use crate::target::Target;
 use crate::target::lanes::{self, LANES, Lanes};
 use fearless_simd::{Level, dispatch, prelude::*};
@@ -26,6 +27,13 @@ pub struct Trajectory {
     /// In units of length: masses are equal and velocities standard normal.
     pub step_size: f64,
     pub steps: usize,
+    /// Copies of each chain at rising temperatures, with which it exchanges frames.
+    pub replicas: usize,
+}
+
+/// The ratio of neighbouring replicas' temperatures at which about a third of their exchanges succeed.
+pub fn heat_ratio(space: Space) -> f64 {
+    (1.7 / (space.freedoms() as f64).sqrt()).exp()
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -46,12 +54,36 @@ pub struct Tally {
 
 /// All that a group's future depends on.
 #[derive(Serialize, Deserialize)]
-pub struct Standing(State, Xoshiro256PlusPlus, Tally);
+pub struct Standing {
+    current: State,
+    replicas: Vec<State>,
+    random: Xoshiro256PlusPlus,
+    tally: Tally,
+}
+
+impl Standing {
+    pub fn new(target: &dyn Target, positions: Vec<Lanes>, random: Xoshiro256PlusPlus) -> Self {
+        let mut forces = vec![Lanes::ZERO; positions.len()];
+        let energies = target.evaluate_lanes(&positions, &mut forces);
+        let tally = Tally { energy_calls: LANES as u64, ..Tally::default() };
+        Self { current: State { positions, forces, energies }, replicas: Vec::new(), random, tally }
+    }
+
+    /// The same chains under another target, with a new tally.
+    pub fn under(self, target: &dyn Target) -> Self {
+        Self::new(target, self.current.positions, self.random)
+    }
+
+    pub fn positions(&self) -> &[Lanes] {
+        &self.current.positions
+    }
+}
 
 #[derive(Clone)]
 pub struct Group<'a> {
     target: &'a dyn Target,
     current: State,
+    replicas: Vec<State>,
     proposal: State,
     velocities: Vec<Lanes>,
     random: Xoshiro256PlusPlus,
@@ -62,20 +94,21 @@ impl<'a> Group<'a> {
     /// Chains that all stand at `start`.
     pub fn new(target: &'a dyn Target, start: &[f64], seed: u64) -> Self {
         let positions: Vec<Lanes> = start.iter().map(|&x| Lanes([x; LANES])).collect();
-        let mut forces = vec![Lanes::ZERO; start.len()];
-        let energies = target.evaluate_lanes(&positions, &mut forces);
-        let random = Xoshiro256PlusPlus::seed_from_u64(seed);
-        let tally = Tally { energy_calls: LANES as u64, ..Tally::default() };
-        Self::at(target, Standing(State { positions, forces, energies }, random, tally))
+        Self::at(target, Standing::new(target, positions, Xoshiro256PlusPlus::seed_from_u64(seed)))
     }
 
-    pub fn at(target: &'a dyn Target, Standing(current, random, tally): Standing) -> Self {
+    pub fn at(target: &'a dyn Target, Standing { current, replicas, random, tally }: Standing) -> Self {
         let velocities = vec![Lanes::ZERO; current.positions.len()];
-        Self { target, proposal: current.clone(), current, velocities, random, tally }
+        Self { target, proposal: current.clone(), current, replicas, velocities, random, tally }
+    }
+
+    pub fn into_standing(self) -> Standing {
+        let Self { current, replicas, random, tally, .. } = self;
+        Standing { current, replicas, random, tally }
     }
 
     pub fn standing(&self) -> Standing {
-        Standing(self.current.clone(), self.random.clone(), self.tally)
+        self.clone().into_standing()
     }
 
     /// Chains that stand where these do, with random numbers of their own.
@@ -94,8 +127,36 @@ impl<'a> Group<'a> {
         self.target.space().centre(frames);
     }
 
-    /// Draws velocities, follows a trajectory, and accepts or rejects its end in each lane.
+    /// Moves every replica, and offers exchanges from the hottest down. Only the coldest counts in the acceptance.
     pub fn advance(&mut self, trajectory: Trajectory) {
+        self.replicas.resize_with(trajectory.replicas, || self.current.clone());
+        let (ratio, coldest) = (heat_ratio(self.target.space()), self.target.thermal_energy());
+        let thermal_energy = |rung: usize| coldest * ratio.powi(rung as i32);
+        for replica in 0..self.replicas.len() {
+            std::mem::swap(&mut self.current, &mut self.replicas[replica]);
+            self.follow(trajectory, thermal_energy(replica + 1));
+            std::mem::swap(&mut self.current, &mut self.replicas[replica]);
+        }
+        self.tally.accepted += self.follow(trajectory, coldest);
+        self.tally.proposals += LANES as u64;
+        for rung in (0..self.replicas.len()).rev() {
+            let (colder, hotter) = self.replicas.split_at_mut(rung);
+            let (cold, hot) = (colder.last_mut().unwrap_or(&mut self.current), &mut hotter[0]);
+            let gap = thermal_energy(rung).recip() - thermal_energy(rung + 1).recip();
+            for lane in 0..LANES {
+                if self.random.random::<f64>() < (gap * (cold.energies.0[lane] - hot.energies.0[lane])).exp()
+                {
+                    self.proposal.copy_lane(cold, lane);
+                    cold.copy_lane(hot, lane);
+                    hot.copy_lane(&self.proposal, lane);
+                }
+            }
+        }
+    }
+
+    /// Draws velocities, follows a trajectory at this `kT`, and accepts or rejects its end in each lane. Returns the
+    /// sum of the probabilities of acceptance.
+    pub fn follow(&mut self, trajectory: Trajectory, thermal_energy: f64) -> f64 {
         // Lengths vary threefold, so that no harmonic mode keeps returning to its start.
         let spread = trajectory.steps / 2;
         let steps = self.random.random_range(trajectory.steps - spread..=trajectory.steps + spread);
@@ -103,20 +164,21 @@ impl<'a> Group<'a> {
             trajectory.step_size * self.random.random_range(1.0 - STEP_JITTER..1.0 + STEP_JITTER)
         }));
         self.draw_velocities();
-        let before = self.hamiltonian(&self.current);
-        dispatch!(Level::new(), simd => self.integrate(simd, step_sizes, steps));
-        let after = self.hamiltonian(&self.proposal);
+        let before = self.hamiltonian(&self.current, thermal_energy);
+        dispatch!(Level::new(), simd => self.integrate(simd, step_sizes, steps, thermal_energy));
+        let after = self.hamiltonian(&self.proposal, thermal_energy);
 
+        let mut accepted = 0.0;
         for (lane, (before, after)) in before.into_iter().zip(after).enumerate() {
             let probability = if after.is_finite() { (before - after).exp().min(1.0) } else { 0.0 };
-            self.tally.accepted += probability;
+            accepted += probability;
             if self.random.random::<f64>() >= probability {
                 self.proposal.copy_lane(&self.current, lane);
             }
         }
         std::mem::swap(&mut self.current, &mut self.proposal);
-        self.tally.proposals += LANES as u64;
         self.tally.energy_calls += (LANES * STAGES * steps) as u64;
+        accepted
     }
 
     /// Standard normal on the centred subspace.
@@ -138,8 +200,7 @@ impl<'a> Group<'a> {
     }
 
     /// In units of kT, with the present velocities.
-    fn hamiltonian(&self, state: &State) -> [f64; LANES] {
-        let thermal_energy = self.target.thermal_energy();
+    fn hamiltonian(&self, state: &State, thermal_energy: f64) -> [f64; LANES] {
         let mut totals = state.energies.0.map(|energy| energy / thermal_energy);
         for velocity in &self.velocities {
             totals.iter_mut().zip(velocity.0).for_each(|(total, value)| *total += 0.5 * value * value);
@@ -149,12 +210,12 @@ impl<'a> Group<'a> {
 
     /// Moves the proposal from the current state. The kicks that end one step and begin the next are merged.
     #[inline(always)]
-    fn integrate<S: Simd>(&mut self, simd: S, step_sizes: Lanes, steps: usize) {
+    fn integrate<S: Simd>(&mut self, simd: S, step_sizes: Lanes, steps: usize, thermal_energy: f64) {
         let State { positions, forces, energies } = &mut self.proposal;
         positions.copy_from_slice(&self.current.positions);
         forces.copy_from_slice(&self.current.forces);
         let drift_unit = step_sizes.load(simd);
-        let kick_unit = drift_unit / self.target.thermal_energy();
+        let kick_unit = drift_unit / thermal_energy;
         for step in 0..steps {
             let opening = if step == 0 { OUTER_KICK } else { 2.0 * OUTER_KICK };
             for (kick, drift) in [opening, 0.5 - OUTER_KICK, 0.5 - OUTER_KICK].into_iter().zip(DRIFTS) {

@@ -1,8 +1,11 @@
 //! Hamiltonian Monte Carlo that tunes itself and returns nearly independent frames.
 
+mod anneal;
 mod chains;
 mod group;
 mod warm_up;
+
+pub use anneal::{Annealed, anneal};
 
 use super::{LANES, Target, is_positive, require};
 use crate::io::Journal;
@@ -54,6 +57,8 @@ pub struct Draws {
     pub trajectory_length: usize,
     /// Trajectories from one frame of a chain to its next.
     pub thinning: usize,
+    /// The hotter copies that each chain exchanges its frame with.
+    pub replicas: usize,
 }
 
 /// Draws frames of `target` on all of rayon's threads, with the same result for any number of them.
@@ -150,6 +155,7 @@ impl<'a> Run<'a> {
             step_size: pace.trajectory.step_size,
             trajectory_length: group::STAGES * pace.trajectory.steps,
             thinning: pace.thinning,
+            replicas: pace.trajectory.replicas,
         };
         Ok((draws, Sequel { standings: chains.standings(), pace, warmed, surplus }))
     }

@@ -1,7 +1,7 @@
-//! Chooses the step size, the trajectory length and the thinning from pilot runs, which are thrown away.
+//! Chooses the step size, the trajectory length, the thinning and any replicas from pilot runs, which are thrown away.
 
 use super::chains::{Chains, Pace};
-use super::group::{STAGES, Trajectory};
+use super::group::{STAGES, Trajectory, heat_ratio};
 use crate::{Error, Result};
 
 /// The three-stage integrator's error rises steeply near its stability limit, so a lower rate gains little.
@@ -22,11 +22,20 @@ const MEASURABLE_TIME: f64 = TRIAL_DRAWS as f64 / 6.0;
 const MOST_WORK: usize = 1 << 24;
 const MOST_EVALUATIONS: usize = 1 << 16;
 
+/// Chains cool from this many times the temperature, and replicas reach up to it.
+const HEAT: f64 = 8.0;
+const MOST_REPLICAS: usize = 7;
+const COOLING_LEVELS: i32 = 8;
+/// The trajectories at each of those levels, and their steps.
+const COOLING: (usize, usize) = (8, 32);
+/// Replicas are tried if a frame takes over one in so many of the most force evaluations.
+const SLOW: usize = 4;
+
 /// Equilibrates the chains and returns the pace for a run of `samples` frames. `size` is a length of the
 /// order of the system's.
 pub fn tune(chains: &mut Chains, size: f64, samples: usize) -> Result<Pace> {
     let most_steps = (MOST_WORK / chains.space.atoms.pow(2)).clamp(1 << 10, MOST_EVALUATIONS) / STAGES;
-    let first = Trajectory { step_size: 0.01 * size, steps: FEWEST_STEPS };
+    let first = Trajectory { step_size: 0.01 * size, steps: FEWEST_STEPS, replicas: 0 };
     let first = adapt_step_size(chains, first, 1.0, 100)?;
     if first.step_size < SMALLEST_STEP * size {
         return Err(Error::Diverged(format!(
@@ -35,22 +44,62 @@ pub fn tune(chains: &mut Chains, size: f64, samples: usize) -> Result<Pace> {
             first.step_size
         )));
     }
+    // Chains that share a basin look mixed, whatever they miss. After this they fall into different ones.
+    chains.step(|chains| {
+        for level in (0..=COOLING_LEVELS).rev() {
+            let heat = HEAT.powf(f64::from(level) / f64::from(COOLING_LEVELS));
+            chains.advance_heated(Trajectory { steps: COOLING.1, ..first }, COOLING.0, heat);
+        }
+    })?;
     let (trajectory, time) = choose_length(chains, first, MOST_STEPS.min(most_steps / 4))?;
     let trajectory = adapt_step_size(chains, trajectory, 0.05, 24)?;
 
     // A twentieth of the run, within what gives a usable and a sharp estimate.
     let draws = (samples / (20 * chains.count())).clamp(32, 512);
-    let noise = 2.0 / ((draws * chains.count()) as f64).sqrt();
-    let most_thinning = most_steps / trajectory.steps;
-    let mut pace = Pace { trajectory, thinning: thinning_for(1, time).min(most_thinning) };
-    while pace.thinning < most_thinning {
+    let start = Pace { trajectory, thinning: thinning_for(1, time) };
+    let (plain, time) = choose_thinning(chains, start, most_steps / SLOW, draws)?;
+    if is_independent(chains, time, draws) {
+        return Ok(plain);
+    }
+    let replicas = ((HEAT.ln() / heat_ratio(chains.space).ln()).round() as usize).clamp(1, MOST_REPLICAS);
+    let start = Pace { trajectory: Trajectory { replicas, ..trajectory }, thinning: 1 };
+    chains.pilot(start, TRIAL_DRAWS)?;
+    let (tempered, tempered_time) = choose_thinning(chains, start, most_steps / SLOW, draws)?;
+    let cost = |pace: Pace, time: f64| ((pace.trajectory.replicas + 1) * pace.thinning) as f64 * time;
+    let is_stuck = time > draws as f64 / 6.0;
+    let (pace, time) = if is_stuck || cost(tempered, tempered_time) < cost(plain, time) {
+        (tempered, tempered_time)
+    } else {
+        (plain, time)
+    };
+    if is_independent(chains, time, draws) {
+        return Ok(pace);
+    }
+    let most_thinning = most_steps / (trajectory.steps * (pace.trajectory.replicas + 1));
+    Ok(Pace { thinning: thinning_for(pace.thinning, time).min(most_thinning).max(pace.thinning), ..pace })
+}
+
+/// Whether an autocorrelation time that `draws` of each chain gave is as short as it should be.
+fn is_independent(chains: &Chains, time: f64, draws: usize) -> bool {
+    time * INDEPENDENCE <= 1.0 + 2.0 / ((draws * chains.count()) as f64).sqrt()
+}
+
+/// Raises the thinning until frames are independent, or `most_steps` apart. Also returns their autocorrelation time.
+fn choose_thinning(
+    chains: &mut Chains,
+    mut pace: Pace,
+    most_steps: usize,
+    draws: usize,
+) -> Result<(Pace, f64)> {
+    let most_thinning = (most_steps / pace.trajectory.steps).max(1);
+    pace.thinning = pace.thinning.min(most_thinning);
+    loop {
         let time = slowest_time(chains, pace, draws)?;
-        if time * INDEPENDENCE <= 1.0 + noise {
-            break;
+        if pace.thinning == most_thinning || is_independent(chains, time, draws) {
+            return Ok((pace, time));
         }
         pace.thinning = thinning_for(pace.thinning, time).clamp(pace.thinning + 1, most_thinning);
     }
-    Ok(pace)
 }
 
 /// Moves the logarithm of the step size towards [`ACCEPTANCE`], by amounts that shrink from `gain` to 1%.
