@@ -249,7 +249,7 @@ fn a_diverging_run_stops_and_keeps_what_was_good() {
 #[test]
 fn a_trained_network_can_train_on() {
     let scratch = Scratch::new();
-    let rest = "loss = { kind = \"finished\", jumps = 4, knee = 2 }\noptimiser.learning_rate = 0.01";
+    let rest = "loss = { kind = \"finished\", jumps = 2, knee = 2 }\noptimiser.learning_rate = 0.01";
     scratch.write("recipe.toml", recipe(300, 32, rest));
     scratch.run("train recipe.toml --from water-1 --device cpu --out run").exits(0);
     let losses = scratch.logged("run", "loss");

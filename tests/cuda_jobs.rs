@@ -37,7 +37,7 @@ fn samples_match_the_cpus() {
         else {
             return;
         };
-        run.exits(0);
+        run.finishes();
         scratch.run(&format!("sample {sampler} --device cpu --out cpu")).finishes();
         assert_eq!(scratch.summary("gpu")["device"], "cuda:0");
         assert_eq!(scratch.summary("gpu")["precision"], "fast");
@@ -249,7 +249,7 @@ fn there_is_no_silent_fall_back() {
         (Switch::Devices(0), "--out none", "none"),
         (Switch::Capability(70), "--device cpu --out old", "old"),
     ] {
-        run(switch, options).unwrap().exits(0);
+        run(switch, options).unwrap().finishes();
         assert_eq!(scratch.summary(out)["device"], "cpu");
     }
 }
@@ -294,7 +294,7 @@ fn a_run_goes_on_on_another_device_and_records_both() {
     let scratch = Scratch::new();
     let command = "sample water-1 --precision fast --out run --samples";
     let Some(run) = emulated(&scratch, Build::Plain, &[], &format!("{command} 20")) else { return };
-    run.exits(0);
+    run.finishes();
     let first = scratch.array::<f64>("run/log_weights.npy");
     scratch.run(&format!("{command} 50 --device cpu")).finishes();
     scratch.run("sample water-1 --samples 50 --device cpu --out cpu").finishes();

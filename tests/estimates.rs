@@ -88,13 +88,13 @@ fn another_temperature_gets_its_own_weights_and_certificate() {
         assert!(summary["temperature"] == temperature && summary["bias_bound"] != stored, "{summary}");
     }
     run(180.0, "170").fails(&["170 K", "180 K"]);
-    run(-1.0, "cold").fails(&["temperature"]);
+    run(0.0, "cold").fails(&["temperature"]);
     // The model does not reach as far as these frames do.
     assert!(run(20_000.0, "hot").exits(3).stdout.contains("NOT CERTIFIED"));
 }
 
 #[test]
-fn a_cluster_has_a_free_energy_of_formation_and_a_share_at_the_wall() {
+fn a_cluster_has_a_free_energy_of_formation() {
     let scratch = Scratch::new();
     scratch.run("sample water-2 --samples 3000 --device cpu --out run").exits(0);
     let summary = scratch.summary("run");
@@ -104,17 +104,23 @@ fn a_cluster_has_a_free_energy_of_formation_and_a_share_at_the_wall() {
     let (kt, molecules_in_a_cubic_nanometre) = (BOLTZMANN * 200.0, 1e5 / (1.380_649e-23 * 200.0) * 1e-27);
     assert_relative_eq!(found.value, -kt * (constant * molecules_in_a_cubic_nanometre).ln(), epsilon = 1e-5);
     assert_relative_eq!(found.stderr, kt * log_z.stderr, max_relative = 1e-12);
+}
 
-    let weights: Vec<f64> = scratch.array::<f64>("run/log_weights.npy").iter().map(|x| x.exp()).collect();
-    let (total, positions) = (weights.iter().sum::<f64>(), scratch.array::<f32>("run/positions.npy"));
-    let apart = |x: &[f32]| (0..3).map(|axis| f64::from(x[axis] - x[9 + axis]).powi(2)).sum::<f64>().sqrt();
-    let touching =
-        positions.chunks(18).zip(&weights).filter(|(x, _)| apart(x) > 2.0 * (0.15 + 0.15 * 2_f64.cbrt()));
-    let share = touching.map(|(_, weight)| weight).sum::<f64>() / total;
-    assert!(share > 0.0);
-    assert_relative_eq!(estimate(&summary["wall_share"]).value, share, max_relative = 1e-9);
-    let largest = weights.iter().copied().fold(0.0, f64::max) / total;
-    assert_relative_eq!(summary["largest_weight_share"].as_f64().unwrap(), largest, max_relative = 1e-9);
+#[test]
+fn shares_are_of_the_weight() {
+    let system = System::builtin("water-2").unwrap();
+    // The oxygens start 0.3 nm apart, and touch the wall from 0.678 nm on.
+    let frame = |apart: f64| {
+        let mut frame = system.start().unwrap();
+        let axis = [0, 1, 2].map(|axis| (frame[9 + axis] - frame[axis]) / 0.3);
+        frame[9..].iter_mut().zip(axis.iter().cycle()).for_each(|(x, along)| *x += (apart - 0.3) * along);
+        frame
+    };
+    let observed = observe(&system, &[frame(0.67), frame(0.69)].concat().repeat(50));
+    let samples = Samples { log_weights: [0.0, 3_f64.ln()].repeat(50), observed, ..Samples::default() };
+    let found = Estimates::of(&system, &samples.stats());
+    assert_relative_eq!(found.wall_share.unwrap().value, 0.75, max_relative = 1e-12);
+    assert_relative_eq!(found.largest_weight_share, 3.0 / 200.0, max_relative = 1e-12);
 }
 
 #[test]

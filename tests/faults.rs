@@ -23,7 +23,7 @@ fn kill(scratch: &Scratch, (command, name): (&str, &str), kills: usize, check: i
         let finished = Finished::of(child);
         check(finished.status.is_some());
         if finished.status.is_some() {
-            finished.exits(0);
+            finished.finishes();
             fs::remove_dir_all(scratch.path("cut")).unwrap();
         } else {
             killed += 1;

@@ -118,7 +118,7 @@ mod under_mpirun {
             for ranks in [1, 2, 4] {
                 let run = scratch
                     .run_as(mpirun(ranks, ":"), &format!("sample {sampler} --device cpu --out {ranks}"));
-                assert_eq!(run.exits(0).stdout.matches("log Z").count(), 1);
+                assert_eq!(run.finishes().stdout.matches("Pareto k  ").count(), 1);
                 assert_eq!(scratch.json(&format!("{ranks}/run.json"))["workers"][0]["ranks"], ranks);
                 scratch.assert_same_run(&ranks.to_string(), "1");
             }

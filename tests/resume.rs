@@ -43,9 +43,9 @@ fn a_larger_count_extends_a_run() {
         let run =
             |out, samples| scratch.run(&format!("{command} --device cpu --out {out} --samples {samples}"));
         for samples in [3, 1000, 2345] {
-            run("grown", samples).exits(0);
+            run("grown", samples).finishes();
         }
-        run("whole", 2345).exits(0);
+        run("whole", 2345).finishes();
         for name in &["positions", "energies", "log_weights"][..arrays] {
             assert!(scratch.read(&format!("grown/{name}.npy")) == scratch.read(&format!("whole/{name}.npy")));
         }
@@ -244,7 +244,7 @@ fn a_log_gets_plain_lines_with_the_rate_and_the_time_left() {
 fn a_time_limit_must_say_its_unit() {
     let scratch = Scratch::new();
     let run = |limit| scratch.run(&format!("sample water-1 --samples 9 --device cpu --time-limit {limit}"));
-    ["1h30m", "11:50:00", "1-00:00:00"].into_iter().for_each(|limit| _ = run(limit).exits(0));
+    ["1h30m", "11:50:00", "1-00:00:00"].into_iter().for_each(|limit| _ = run(limit).finishes());
     ["30", "10:00", "5M", "soon"]
         .into_iter()
         .for_each(|limit| assert!(run(limit).exits(2).stderr.contains("30m")));

@@ -15,6 +15,8 @@ const FEWEST_STEPS: usize = 2;
 const MOST_STEPS: usize = 512;
 /// Trajectories of each chain in the trial of a length.
 const TRIAL_DRAWS: usize = 96;
+/// Of each chain in the trial of a thinning.
+const FEWEST_DRAWS: usize = 32;
 /// A trial cannot measure a longer autocorrelation time than this.
 const MEASURABLE_TIME: f64 = TRIAL_DRAWS as f64 / 6.0;
 /// Force evaluations between frames, times atoms², stop here: a few milliseconds of a cheap force field.
@@ -55,17 +57,17 @@ pub fn tune(chains: &mut Chains, size: f64, samples: usize) -> Result<Pace> {
     let trajectory = adapt_step_size(chains, trajectory, 0.05, 24)?;
 
     // A twentieth of the run, within what gives a usable and a sharp estimate.
-    let draws = (samples / (20 * chains.count())).clamp(32, 512);
+    let draws = (samples / (20 * chains.count())).clamp(FEWEST_DRAWS, 512);
     let start = Pace { trajectory, thinning: thinning_for(1, time) };
     let (plain, time) = choose_thinning(chains, start, most_steps / SLOW, draws)?;
     if is_independent(chains, time, draws) {
         return Ok(plain);
     }
     let replicas = ((HEAT.ln() / heat_ratio(chains.space).ln()).round() as usize).clamp(1, MOST_REPLICAS);
-    let start = Pace { trajectory: Trajectory { replicas, ..trajectory }, thinning: 1 };
-    chains.pilot(start, TRIAL_DRAWS)?;
+    let start = choose_exchanges(chains, Trajectory { replicas, ..trajectory }, most_steps / SLOW)?;
     let (tempered, tempered_time) = choose_thinning(chains, start, most_steps / SLOW, draws)?;
-    let cost = |pace: Pace, time: f64| ((pace.trajectory.replicas + 1) * pace.thinning) as f64 * time;
+    let work = |Trajectory { steps, replicas, .. }| steps * (replicas + 1);
+    let cost = |pace: Pace, time: f64| (work(pace.trajectory) * pace.thinning) as f64 * time;
     let is_stuck = time > draws as f64 / 6.0;
     let (pace, time) = if is_stuck || cost(tempered, tempered_time) < cost(plain, time) {
         (tempered, tempered_time)
@@ -75,8 +77,27 @@ pub fn tune(chains: &mut Chains, size: f64, samples: usize) -> Result<Pace> {
     if is_independent(chains, time, draws) {
         return Ok(pace);
     }
-    let most_thinning = most_steps / (trajectory.steps * (pace.trajectory.replicas + 1));
+    let most_thinning = most_steps / work(pace.trajectory);
     Ok(Pace { thinning: thinning_for(pace.thinning, time).min(most_thinning).max(pace.thinning), ..pace })
+}
+
+/// Shorter trajectories give more exchanges. This compares some lengths at equal work, which is about `steps` a frame
+/// for all replicas together, and returns the best with the thinning that it seems to need.
+fn choose_exchanges(chains: &mut Chains, longest: Trajectory, steps: usize) -> Result<Pace> {
+    let lengths =
+        std::iter::successors(Some(longest.steps), |&steps| (steps >= 8 * FEWEST_STEPS).then_some(steps / 8));
+    let pace = |length: usize| Pace {
+        trajectory: Trajectory { steps: length, ..longest },
+        thinning: (steps / (length * (longest.replicas + 1))).max(1),
+    };
+    // The replicas start as copies, and have yet to warm.
+    chains.pilot(pace(longest.steps), FEWEST_DRAWS)?;
+    let mut best = (pace(longest.steps), f64::INFINITY);
+    for pace in lengths.map(pace) {
+        let time = slowest_time(chains, pace, FEWEST_DRAWS)?;
+        best = if time < best.1 { (pace, time) } else { best };
+    }
+    Ok(Pace { thinning: thinning_for(best.0.thinning, best.1), ..best.0 })
 }
 
 /// Whether an autocorrelation time that `draws` of each chain gave is as short as it should be.
