@@ -29,7 +29,7 @@ fn kill(scratch: &Scratch, (command, name): (&str, &str), kills: usize, check: i
             killed += 1;
         }
     }
-    scratch.run(&command).exits(0);
+    scratch.run(&command).finishes();
     check(true);
 }
 
