@@ -53,8 +53,8 @@ fn a_larger_count_extends_a_run() {
             assert_eq!(scratch.summary("grown")[key], scratch.summary("whole")[key]);
         }
         run("grown", 2000).fails(&["2345", "2000", "lose work"]);
-        run("whole --shrink", 777).exits(0);
-        run("short", 777).exits(0);
+        run("whole --shrink", 777).finishes();
+        run("short", 777).finishes();
         assert!(scratch.read("whole/positions.npy") == scratch.read("short/positions.npy"));
         assert_eq!(scratch.summary("whole")["observables"], scratch.summary("short")["observables"]);
         ["grown", "whole", "short"]

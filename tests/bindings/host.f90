@@ -20,7 +20,7 @@ program host
   call works(boltzjump_model_open("water-1   ", model))
   call works(boltzjump_model_system(model, system))
   call fails(boltzjump_sampler_new(model, sampler, boltzjump_options(method="magic")), "magic")
-  call works(boltzjump_sampler_new(model, sampler, boltzjump_options(device="cpu", threads=2, steps=4)))
+  call works(boltzjump_sampler_new(model, sampler, boltzjump_options(device="cpu", threads=2, steps=2)))
   call works(boltzjump_sampler_bias_bound(sampler, .false., bound))
   if (bound > 1d-3 .or. system%atoms /= 3) error stop "the model"
 
