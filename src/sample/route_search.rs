@@ -47,6 +47,9 @@ impl<B: Backend> RouteSearch<'_, B> {
             .take_while(|&failures| clopper_pearson_upper(failures, count) <= 0.7 * BIAS_LIMIT)
             .count() as u64;
         let mut candidates = self.candidates()?;
+        if let [only] = &candidates[..] {
+            return Ok(only.route.clone());
+        }
         let mut fallback: Option<(f64, Route)> = None;
         // Best first: a dearer route is not even tried if a cheaper one beats its upper limit.
         while let Some(best) =
