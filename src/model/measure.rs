@@ -84,8 +84,10 @@ fn first_peak(distances: &[f64]) -> Length {
     distances.iter().for_each(|&r| counts[bin(r)] += 1);
     let highest = |counts: &[usize]| counts.iter().copied().max().unwrap_or(0);
     let is_valley = |&k: &usize| {
-        let rim = highest(&counts[..k]).min(highest(&counts[k..]));
-        counts[k] <= counts[k + 1] && 2 * counts[k] < rim && 10 * rim > highest(&counts) && rim >= 100
+        let (before, after) = (highest(&counts[..k]), highest(&counts[k..]));
+        // A liquid's second shell rises little above the valley.
+        let (is_deep, rim) = (2 * counts[k] < before && 5 * counts[k] < 4 * after, before.min(after));
+        counts[k] <= counts[k + 1] && is_deep && 10 * rim > highest(&counts) && rim >= 100
     };
     let valley = (1..BINS - 1).find(is_valley).unwrap_or(BINS);
     let peak = || distances.iter().filter(|&&r| bin(r) < valley);
