@@ -80,6 +80,17 @@ fn hmc_finds_the_mean_energies_of_long_metropolis_runs() {
     }
 }
 
+/// Neighbours lie near 1.1, and the second shell near 1.8 rises little above the valley between them.
+#[test]
+fn a_new_model_of_a_liquid_cluster_takes_the_first_shell_for_its_lengths() {
+    let system = System::builtin("lj-13").unwrap();
+    let frames = draw_frames(&system, 2000, 1, &Journal::silent()).unwrap().frames;
+    let model = Model::untrained(system, &frames).unwrap();
+    let shell = model.topology.unwrap().graph.lengths[0];
+    let [mean, spread] = [shell.mean, shell.spread].map(|scaled| f64::from(scaled) * model.scaling.length);
+    assert!((1.0..1.2).contains(&mean) && spread < 0.2, "{mean} ± {spread}");
+}
+
 #[test]
 fn direct_draws_have_their_known_moments() {
     // Half circles about (∓½, ∓¼) have E|x|² = 1 + ¼ + 1/16 − 1/π, and noise adds 2σ².
