@@ -89,6 +89,8 @@ fn a_new_model_of_a_liquid_cluster_takes_the_first_shell_for_its_lengths() {
     let shell = model.topology.unwrap().graph.lengths[0];
     let [mean, spread] = [shell.mean, shell.spread].map(|scaled| f64::from(scaled) * model.scaling.length);
     assert!((1.0..1.2).contains(&mean) && spread < 0.2, "{mean} ± {spread}");
+    // The repulsive side is about half as wide.
+    assert!(model.scaling.stiffest * 2_f64.sqrt() < 0.7 * f64::from(shell.spread), "{:?}", model.scaling);
 }
 
 #[test]

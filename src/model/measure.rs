@@ -59,13 +59,14 @@ fn measure_particles(system: &System, frames: &[f64], length: f64) -> Result<(Sc
             distances[classes.edges[i * space.atoms + j] as usize].push(squared.sqrt() / length);
         }
     }
-    let lengths: Vec<Length> = distances.iter().map(|distances| first_peak(distances)).collect();
+    let peaks: Vec<_> = distances.into_iter().map(first_peak).collect();
+    let lengths: Vec<Length> = peaks.iter().map(|peak| length_of(peak)).collect();
     require!(
         lengths.iter().all(|length| length.spread > 1e-4),
         "some distance between atoms is the same in all training frames; they must come from a flexible model, without constraints"
     );
     // Two atoms that each move by σ/√2 change their distance by √2·σ.
-    let stiffest = lengths.iter().map(|length| f64::from(length.spread)).fold(1.0, f64::min) / 2f64.sqrt();
+    let stiffest = peaks.iter().map(|peak| flank(peak)).fold(1.0, f64::min) / 2f64.sqrt();
     Ok((
         Scaling { length, stiffest },
         Some(Topology {
@@ -75,8 +76,8 @@ fn measure_particles(system: &System, frames: &[f64], length: f64) -> Result<(Sc
     ))
 }
 
-/// The mean and spread of the distances below the histogram's first deep valley, or of all.
-fn first_peak(distances: &[f64]) -> Length {
+/// The distances below the histogram's first deep valley, or all.
+fn first_peak(distances: Vec<f64>) -> Vec<f64> {
     let (low, high) =
         distances.iter().fold((f64::INFINITY, 0.0_f64), |(low, high), &r| (low.min(r), high.max(r)));
     let bin = |r: f64| (((r - low) / (high - low) * BINS as f64) as usize).min(BINS - 1);
@@ -90,8 +91,18 @@ fn first_peak(distances: &[f64]) -> Length {
         counts[k] <= counts[k + 1] && is_deep && 10 * rim > highest(&counts) && rim >= 100
     };
     let valley = (1..BINS - 1).find(is_valley).unwrap_or(BINS);
-    let peak = || distances.iter().filter(|&&r| bin(r) < valley);
-    let mean = peak().sum::<f64>() / peak().count() as f64;
-    let variance = peak().map(|r| (r - mean).powi(2)).sum::<f64>() / peak().count() as f64;
+    distances.into_iter().filter(|&r| bin(r) < valley).collect()
+}
+
+fn length_of(peak: &[f64]) -> Length {
+    let mean = peak.iter().sum::<f64>() / peak.len() as f64;
+    let variance = peak.iter().map(|r| (r - mean).powi(2)).sum::<f64>() / peak.len() as f64;
     Length { mean: mean as f32, spread: variance.sqrt() as f32 }
+}
+
+/// The width of a peak's short side, which a repulsive wall makes the steeper. For a Gaussian it is the spread.
+fn flank(peak: &[f64]) -> f64 {
+    let ([two_below, one_below], spread) =
+        ([0.0228, 0.1587].map(|share| quantile(peak.to_vec(), share)), f64::from(length_of(peak).spread));
+    (one_below - two_below).clamp(0.25 * spread, spread)
 }
