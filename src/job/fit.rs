@@ -50,11 +50,13 @@ fn stages<B: Backend>(system: &System, Fitting { forces, seed, .. }: Fitting) ->
             ..Architecture::of(Kind::Egnn)
         },
     };
+    // An atom's move is a sum over all others, so a large cluster diverges at a small one's rates.
+    let caution = (12.0 / system.space().atoms as f64).min(1.0).powf(1.5);
     // An MLP's step is too short to pay for SOAP.
     let (algorithm, rates, length) = if is_point {
         (Algorithm::Adam, [3e-3, 2e-3, 2e-3], 3)
     } else {
-        (Algorithm::Soap, [6e-3, 2e-3, 3e-3], 2)
+        (Algorithm::Soap, [6e-3, 2e-3, 3e-3].map(|rate| caution * rate), 2)
     };
     let stage = |loss, steps: usize, learning_rate| Recipe {
         system: Some(system.name().into()),

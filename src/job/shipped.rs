@@ -5,11 +5,12 @@ use crate::target::System;
 use crate::{Error, Result};
 use std::path::Path;
 
-const SHIPPED: [(&str, &[u8]); 4] = [
+const SHIPPED: [(&str, &[u8]); 5] = [
     ("water-1", include_bytes!("../../models/water-1/model.safetensors")),
     ("water-2", include_bytes!("../../models/water-2/model.safetensors")),
     ("water-3", include_bytes!("../../models/water-3/model.safetensors")),
     ("dw-4", include_bytes!("../../models/dw-4/model.safetensors")),
+    ("lj-13", include_bytes!("../../models/lj-13/model.safetensors")),
 ];
 
 /// A shipped model, a mixture's exact score, or else a model file. `./NAME` is a file with a built-in name.
