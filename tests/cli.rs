@@ -194,7 +194,7 @@ fn a_model_file_keeps_everything() {
 
 #[test]
 fn the_shipped_models_were_made_by_the_recipes_beside_them() {
-    for name in ["water-1", "water-2", "water-3", "dw-4", "lj-13"] {
+    for name in ["water-1", "water-2", "water-3", "water-6", "dw-4", "lj-13"] {
         let model = job::open_model(name.as_ref()).unwrap();
         assert!(model.system.name() == name && model.certificate(None).unwrap().certified());
         let history = model.history;

@@ -5,10 +5,11 @@ use crate::target::System;
 use crate::{Error, Result};
 use std::path::Path;
 
-const SHIPPED: [(&str, &[u8]); 5] = [
+const SHIPPED: [(&str, &[u8]); 6] = [
     ("water-1", include_bytes!("../../models/water-1/model.safetensors")),
     ("water-2", include_bytes!("../../models/water-2/model.safetensors")),
     ("water-3", include_bytes!("../../models/water-3/model.safetensors")),
+    ("water-6", include_bytes!("../../models/water-6/model.safetensors")),
     ("dw-4", include_bytes!("../../models/dw-4/model.safetensors")),
     ("lj-13", include_bytes!("../../models/lj-13/model.safetensors")),
 ];
