@@ -33,6 +33,7 @@ mod job;
 mod launch;
 mod model;
 mod nets;
+mod outside;
 mod progress;
 mod run;
 mod sample;
@@ -60,6 +61,6 @@ pub mod internals {
     macro_rules! expose {
         ($($name:ident)*) => { $(pub mod $name { pub use crate::$name::*; })* };
     }
-    expose!(autograd backend io job model nets run sample stats target team train);
+    expose!(autograd backend io job model nets outside run sample stats target team train);
     pub use crate::{progress::Progress, space::Space};
 }

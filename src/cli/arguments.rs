@@ -2,9 +2,11 @@
 
 use super::stop;
 use crate::backend::{DeviceChoice, Precision};
+use crate::io::units::EnergyUnit;
 use crate::job::{Generation, Tuning};
 use crate::launch;
 use crate::model::Role;
+use crate::outside::{Cell, Service};
 use crate::run::Shard;
 use crate::sample::{Criterion, Method, Search};
 use clap::{Args, Parser, Subcommand};
@@ -60,6 +62,23 @@ pub enum Command {
         #[command(flatten)]
         limit: TimeLimit,
     },
+    /// Give energies to a run of `sample --energy none`, and estimate from them
+    Reweight {
+        /// The run's folder
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        /// Frame numbers with their energies: text, CSV, .npy or extended XYZ
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[arg(long, value_name = "kJ/mol|kcal/mol|eV|hartree|rydberg")]
+        unit: EnergyUnit,
+        /// Take these energies in place of stored ones, and however implausible they are
+        #[arg(long)]
+        force: bool,
+        /// A run of water-1 on the same energy, for the formation free energy
+        #[arg(long, value_name = "DIR")]
+        monomer: Option<PathBuf>,
+    },
     /// Print each frame's energy in the system's unit, one a line
     Energy {
         /// A built-in system, such as water-3
@@ -113,11 +132,16 @@ pub enum DeviceCommand {
         #[arg(long, value_name = "KELVIN")]
         temperature: Option<f64>,
         /// Store the weights and the energies only
-        #[arg(long)]
+        #[arg(long, conflicts_with = "energy")]
         no_positions: bool,
         /// Draw one part of the samples, for `merge`: part I (from 0) of COUNT, or that of this array task
-        #[arg(long, value_name = "I/COUNT|slurm", value_parser = launch::shard)]
+        #[arg(long, value_name = "I/COUNT|slurm", value_parser = launch::shard, conflicts_with = "energy")]
         shard: Option<Shard>,
+        #[command(flatten)]
+        outside: OutsideOptions,
+        /// With --energy: a run of water-1 on the same one, for the formation free energy
+        #[arg(long, value_name = "DIR", requires = "energy")]
+        monomer: Option<PathBuf>,
         #[command(flatten)]
         limit: TimeLimit,
         #[command(flatten)]
@@ -192,16 +216,25 @@ pub enum DeviceCommand {
         #[command(flatten)]
         device: DeviceOption,
     },
-    /// Make a model from nothing: data, denoiser, BCTM and tuning
+    /// Make a model from nothing, or adapt one to an outside energy
     Fit {
-        #[command(flatten)]
-        system: SystemName,
+        /// A built-in system, such as water-3 [default: that of --from]
+        #[arg(required_unless_present = "from")]
+        system: Option<String>,
+        /// [default: the system's own]
+        #[arg(long, value_name = "KELVIN")]
+        temperature: Option<f64>,
         /// A new model file [default: SYSTEM.safetensors]
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
         #[command(flatten)]
         sources: SourceFiles,
-        /// About how long all of it may take [default: set by the system's size]
+        #[command(flatten)]
+        outside: OutsideOptions,
+        /// With --energy: the most energy calls
+        #[arg(long, default_value = "130000", value_parser = count::<u64>, requires = "energy")]
+        calls: u64,
+        /// About how long all of it may take or, with --energy, its training [default: set by the system's size]
         #[arg(long)]
         minutes: Option<f64>,
         #[command(flatten)]
@@ -354,6 +387,31 @@ pub struct SourceFiles {
     /// Train on the frames alone, without the system's forces
     #[arg(long)]
     pub no_forces: bool,
+}
+
+#[derive(Clone, Args)]
+pub struct OutsideOptions {
+    /// Another program's energy: from i-PI clients on the private socket /tmp/ipi_NAME (ipi is ipi:boltzjump) or by
+    /// TCP, or none yet
+    #[arg(long, value_name = "ipi[:NAME]|ipi:HOST:PORT|none", value_parser = energy)]
+    energy: Option<Service>,
+    /// The edge or the edges of the cell that it is given [default: 2]
+    #[arg(long, value_name = "NM[,NM,NM]", requires = "energy")]
+    cell: Option<Cell>,
+    /// A trajectory of that energy which the model has not seen, to measure its bias on
+    #[arg(long, value_name = "FILE", requires = "energy")]
+    pub held_out: Option<PathBuf>,
+}
+
+impl OutsideOptions {
+    pub fn service(&self) -> Option<Service> {
+        self.energy.clone().map(|service| Service { cell: self.cell.unwrap_or_default(), ..service })
+    }
+}
+
+fn energy(text: &str) -> Result<Service, String> {
+    let address = (!text.eq_ignore_ascii_case("none")).then(|| text.parse()).transpose()?;
+    Ok(Service { address, ..Service::default() })
 }
 
 /// A whole number, also as `1e6` or `1_000_000`.

@@ -8,14 +8,15 @@ use crate::backend::{Backend, Device, DeviceChoice, cuda::Cuda};
 use crate::error::require;
 use crate::io;
 use crate::job::{
-    self, Evaluating, Fitting, Generating, Job, Jumping, Out, Recipe, Sampling, Sources, Summary, Tuning,
+    self, Adapting, Evaluating, Fitting, Generating, Instalment, Job, Jumping, Out, Recipe, Sampling,
+    Sources, Standing, Summary, Supply, Tuning,
 };
 use crate::launch;
 use crate::model::Certificate;
 use crate::sample::{BridgeSettings, Method};
 use crate::target::{self, System, hmc};
 use crate::team::Team;
-use crate::{Progress, Result};
+use crate::{Error, Progress, Result};
 use std::path::{Path, PathBuf};
 
 pub fn run(command: Command, Seat { team, local_rank, .. }: Seat, stop: &Stop) -> Result<Outcome> {
@@ -58,6 +59,10 @@ pub fn run(command: Command, Seat { team, local_rank, .. }: Seat, stop: &Stop) -
                 job::merge(&Vec::from_iter(shards.iter().map(PathBuf::as_path)), &out, progress)?;
             Ok(sampled(&system, &summary))
         }
+        Command::Reweight { folder, files, unit, force, monomer } => {
+            let instalment = Instalment { files: &files, unit, force, monomer: monomer.as_deref() };
+            job::reweight(&folder, instalment, progress).map(|standing| stands(&standing))
+        }
         Command::Energy { system, file } => {
             let system = System::builtin(&system)?;
             let energies = target::energies(system.target()?, &job::read_frames(&system, &file)?);
@@ -89,6 +94,8 @@ fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> 
             temperature,
             no_positions,
             shard,
+            outside,
+            monomer,
             sampler: SamplerChoice { method, choice },
             ..
         } => {
@@ -104,6 +111,12 @@ fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> 
                 positions: !no_positions,
                 shard,
             };
+            if let Some(service) = outside.service() {
+                let supply =
+                    Supply { service, held_out: outside.held_out.as_deref(), monomer: monomer.as_deref() };
+                let standing = job.sample_outside(&model, sampling, supply, folder(&run, job.team)?)?;
+                return Ok(standing.as_ref().map_or(Outcome::new(String::new(), true), stands));
+            }
             let summary = job.sample(&model, sampling, folder(&run, job.team)?)?;
             Ok(sampled(&model.system.at(temperature)?, &summary))
         }
@@ -130,15 +143,40 @@ fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> 
             let summary = job.evaluate(&model, &file, Evaluating { steps, network, seed }, out.as_deref())?;
             Ok(Outcome::new(report::evaluate(&model.system, &summary, out.as_deref()), summary.covered))
         }
-        DeviceCommand::Fit { system, out, sources, minutes, seed, .. } => {
-            let system = job::system(&system.system, system.temperature)?;
-            let out = out.unwrap_or_else(|| format!("{}.safetensors", system.name()).into());
-            let fitting = Fitting { minutes, forces: !sources.no_forces, seed };
-            let model = job.fit(system, fitting, open(sources)?, &out)?;
+        DeviceCommand::Fit { system, temperature, out, sources, outside, calls, minutes, seed, .. } => {
+            let (fitting, sources) = (Fitting { minutes, forces: !sources.no_forces, seed }, open(sources)?);
+            let system = match (system, &sources.from) {
+                (Some(name), _) => job::system(&name, temperature)?,
+                (None, from) => {
+                    from.as_ref().expect("one of the two is required").system.clone().at(temperature)?
+                }
+            };
+            let name = system.name().replace(std::path::is_separator, "-");
+            let out = out.unwrap_or_else(|| format!("{name}.safetensors").into());
+            let (model, advice) = match (outside.service(), &sources.from) {
+                (Some(service), Some(from)) => {
+                    let (data, held_out) = (sources.data.as_deref(), outside.held_out.as_deref());
+                    let model =
+                        job.adapt(system, from, Adapting { fitting, service, calls, data, held_out }, &out)?;
+                    (
+                        model,
+                        Some(
+                            "a certificate takes --calls 80000 or more, or a longer --held-out trajectory\n",
+                        ),
+                    )
+                }
+                (Some(_), None) => {
+                    return Err(Error::Invalid(
+                        "--energy adapts a model to that energy; name one with --from".into(),
+                    ));
+                }
+                (None, _) => {
+                    let advice = "more --minutes may certify it, or `boltzjump tune`, which tries more and smaller steps\n";
+                    (job.fit(system, fitting, sources, &out)?, minutes.map(|_| advice))
+                }
+            };
             let mut outcome = saved(&out, model.certificate(None));
-            if minutes.is_some() && outcome.status != 0 {
-                outcome.text += "more --minutes may certify it, or `boltzjump tune`, which tries more and smaller steps\n";
-            }
+            outcome.text.extend(advice.filter(|_| outcome.status != 0));
             Ok(outcome)
         }
         DeviceCommand::Train { recipe, out, sources, seed, .. } => {
@@ -163,6 +201,14 @@ fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> 
 fn sampled(system: &System, summary: &Summary) -> Outcome {
     let is_supported = summary.shard.is_some() || summary.estimates.unsupported.is_none();
     Outcome::new(report::sample(system, summary), summary.certified).supported(is_supported)
+}
+
+fn stands(standing: &Standing) -> Outcome {
+    let Outcome { text, status } = match &standing.summary {
+        Some(summary) => sampled(&standing.system, summary),
+        None => Outcome::new(String::new(), true),
+    };
+    Outcome { text: text + &report::pending(standing), status }
 }
 
 fn open(SourceFiles { from, data, .. }: SourceFiles) -> Result<Sources> {

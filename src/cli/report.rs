@@ -1,9 +1,8 @@
 //! Results as text.
 
 use crate::job::{
-    Distances, Estimates, Evaluation, Generated, HEAVY_TAIL, Reweighting, Sampled, Summary, fault,
+    Distances, Estimates, Evaluation, Generated, HEAVY_TAIL, Reweighting, Sampled, Standing, Summary, fault,
 };
-use crate::model::BIAS_LIMIT;
 use crate::sample::OBSERVABLES;
 use crate::stats::Estimate;
 use crate::target::System;
@@ -80,23 +79,44 @@ pub fn sample(system: &System, summary: &Summary) -> String {
     let Summary { folder: out, shard, samples, sampler, device, seconds, bias_bound, estimates, .. } =
         summary;
     let (mut rows, warning) = weighted(system, estimates, *samples);
-    let bias = match (*bias_bound == 0.0, summary.certified) {
-        (true, _) => "0 (the method is unbiased)".into(),
-        (false, true) => format!("{bias_bound:.1e} (certified)"),
-        (false, false) => {
-            format!("{bias_bound:.1e} (above {BIAS_LIMIT:e}, so these estimates are NOT CERTIFIED)")
-        }
+    let bias = match &summary.uncertified {
+        Some(reason) => format!("{bias_bound:.1e} (NOT CERTIFIED: {reason})"),
+        None if *bias_bound == 0.0 => "0 (the method is unbiased)".into(),
+        None => format!("{bias_bound:.1e} (certified)"),
     };
-    let rate = *samples as f64 / seconds;
-    let effective = rate * estimates.ess_fraction;
+    let (calls, effective) = (summary.energy_calls, *samples as f64 * estimates.ess_fraction);
+    let [rate, effective_rate] = [*samples as f64, effective].map(|count| count / seconds);
     rows.push(("bias bound", bias));
-    rows.push((
-        "throughput",
-        format!("{rate:.0} samples/s, {effective:.0} effective samples/s ({seconds:.1} s)"),
-    ));
+    rows.push(match system.is_outside() {
+        true => ("energy calls", format!("{calls}, or {:.2} an effective sample", calls as f64 / effective)),
+        false => (
+            "throughput",
+            format!("{rate:.0} samples/s, {effective_rate:.0} effective samples/s ({seconds:.1} s)"),
+        ),
+    });
     rows.extend(saved(Some(out)).into_iter().chain(warning));
     let part = shard.map_or(String::new(), |shard| format!(" (shard {shard})"));
     table(format!("{system}: {samples} samples{part} by {sampler} on {device}"), rows)
+}
+
+/// What a run with outside energies still needs.
+pub fn pending(Standing { system, folder, drawn, pending, summary }: &Standing) -> String {
+    let (count, name) = (pending.len(), folder.display());
+    let next = format!("`boltzjump reweight {name} FILE --unit UNIT` takes their energies");
+    match (pending.first(), summary) {
+        (None, _) => String::new(),
+        (Some(_), None) => format!(
+            "{system}: {count} of {drawn} samples have weight, and are in {name}/frames.xyz\n{next}\n"
+        ),
+        (Some(first), Some(_)) => {
+            let some = Vec::from_iter(pending.iter().take(10).map(u64::to_string)).join(", ");
+            let more = if count > 10 { ", …" } else { "" };
+            format!(
+                "INCOMPLETE: the estimates are from the first {first} of {drawn} samples, since skipping a frame would \
+                 bias them\nframes to retry: {some}{more} ({count} in all, in {name}/retry.txt and retry.xyz)\n{next}\n"
+            )
+        }
+    }
 }
 
 pub fn generate(system: &System, summary: &Generated) -> String {

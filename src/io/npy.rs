@@ -78,6 +78,16 @@ pub fn read_numbers(path: &Path) -> Result<Vec<f64>> {
     })
 }
 
+/// A frame's number and a value, in turns.
+pub(super) fn read_pairs(path: &Path) -> Result<Vec<f64>> {
+    read_array(path, |shape| match shape {
+        [_, 2] => Ok(()),
+        _ => Err(format!(
+            "expected shape [N, 2], with a frame's number and its energy in each row, found {shape:?}"
+        )),
+    })
+}
+
 pub(super) fn read(path: &Path, space: Space) -> Result<Vec<f64>> {
     let [atoms, dim, coordinates] = [space.atoms, space.dim, space.coordinates()].map(|count| count as u64);
     let is_frame = |shape: &[u64]| {

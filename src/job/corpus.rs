@@ -6,7 +6,7 @@ use crate::error::require;
 use crate::io::Journal;
 use crate::stats::Mixing;
 use crate::target::{Custom, Target, energies, forces, hmc};
-use crate::{Progress, Result};
+use crate::{Progress, Result, Space};
 
 /// Each of tuning's two sets takes at most one frame in so many.
 const SHORTEST_PERIOD: usize = 5;
@@ -72,8 +72,8 @@ fn check_forces(target: &dyn Target, frame: &[f64]) -> Result<()> {
 }
 
 /// In equilibrium, `x·∇U` averages kT for each degree of freedom. `source` is where that came from.
-fn check_virials(system: &Custom, virials: &[f64], source: &str) -> Result<()> {
-    let (expected, count) = (system.space.freedoms() as f64 * system.thermal_energy, virials.len() as f64);
+pub(super) fn check_virials(space: Space, thermal_energy: f64, virials: &[f64], source: &str) -> Result<()> {
+    let (expected, count) = (space.freedoms() as f64 * thermal_energy, virials.len() as f64);
     let ratio = virials.iter().sum::<f64>() / count / expected;
     let error = (Mixing::of(virials, 1).variance / effective(virials)).sqrt() / expected;
     require!(
@@ -99,11 +99,11 @@ fn check_frames(system: &Custom, target: &dyn Target, frames: &[f64]) -> Result<
     }
     let virials: Vec<f64> =
         at(1.001).iter().zip(at(0.999)).map(|(larger, smaller)| (larger - smaller) / 0.002).collect();
-    check_virials(system, &virials, "energy")
+    check_virials(system.space, system.thermal_energy, &virials, "energy")
 }
 
 /// How many independent values a series is worth: as one chain, or as the interleaved ones of its strongest lag.
-fn effective(series: &[f64]) -> f64 {
+pub(super) fn effective(series: &[f64]) -> f64 {
     let mean = series.iter().sum::<f64>() / series.len() as f64;
     let covariance =
         |lag: usize| series.iter().zip(&series[lag..]).map(|(a, b)| (a - mean) * (b - mean)).sum::<f64>();
@@ -174,7 +174,8 @@ impl Corpus {
             let virial =
                 |(x, force): (&[f64], &[f64])| -x.iter().zip(force).map(|(x, force)| x * force).sum::<f64>();
             check_virials(
-                &system,
+                space,
+                system.thermal_energy,
                 &Vec::from_iter(frames.chunks_exact(n).zip(forces.chunks_exact(n)).map(virial)),
                 "forces",
             )?;

@@ -38,7 +38,7 @@ pub struct Fitting {
 }
 
 /// The three stages, at a size and length that grow with the degrees of freedom.
-fn stages<B: Backend>(system: &System, Fitting { forces, seed, .. }: Fitting) -> [Recipe; 3] {
+pub(super) fn stages<B: Backend>(system: &System, Fitting { forces, seed, .. }: Fitting) -> [Recipe; 3] {
     let (freedoms, is_point) = (system.space().freedoms(), system.space().is_point());
     let network = match (is_point, freedoms) {
         (true, ..=24) => Architecture { layers: 3, ..Architecture::of(Kind::Mlp) },
@@ -123,16 +123,25 @@ impl<B: Backend> Job<'_, B> {
         if let Some(trained) = denoiser.filter(|trained| trained.architecture.kind != Kind::Exact) {
             recipes.iter_mut().for_each(|recipe| recipe.network = Some(trained.architecture.into()));
         }
-        let plan = start.plan("fit", settings)?;
+        self.fit_through(start.plan("fit", settings)?, out, |folder| match minutes {
+            Some(minutes) => self.fit_within(60.0 * minutes, folder, start, recipes),
+            None => self.fit_in(folder, start, recipes),
+        })
+    }
+
+    /// Saves the model that `work` makes in the folder `out.checkpoint`, unless an earlier start did.
+    pub(super) fn fit_through(
+        &self,
+        plan: Plan,
+        out: &Path,
+        work: impl FnOnce(&mut Folder) -> Result<Model>,
+    ) -> Result<Model> {
         let earlier = self.team.lead(|| finished(out, &plan))?;
         let mut folder = Folder::claim(self.team, &out.with_added_extension("checkpoint"), plan.clone(), 1)?;
         let model = match earlier {
             Some(bytes) => Model::from_bytes(&bytes)?,
             None => {
-                let mut model = match minutes {
-                    Some(minutes) => self.fit_within(60.0 * minutes, &mut folder, start, recipes)?,
-                    None => self.fit_in(&mut folder, start, recipes)?,
-                };
+                let mut model = work(&mut folder)?;
                 model
                     .history
                     .last_mut()
@@ -232,6 +241,21 @@ impl<B: Backend> Job<'_, B> {
         Ok(Model { system: System::Custom(Custom { energy: Default::default(), ..corpus.system }), ..model })
     }
 
+    /// One stage, as a step of the journal.
+    pub(super) fn train_kept(
+        &self,
+        model: &mut Model,
+        data: &Material<B>,
+        recipe: &Recipe,
+        (records, journal): (Option<Records>, &Journal),
+    ) -> Result<()> {
+        let train = || self.train_stage(model, data, recipe, records).and_then(|()| model.to_bytes());
+        let trained = Model::from_bytes(&self.shared_step(journal, "model", train)?)?;
+        // Bytes cannot hold a caller's energy.
+        *model = Model { system: model.system.clone(), ..trained };
+        Ok(())
+    }
+
     /// With a budget, each stage is sized to the seconds that those before it have left.
     fn train_stages(
         &self,
@@ -244,10 +268,7 @@ impl<B: Backend> Job<'_, B> {
             if let Some((costs, left)) = budget {
                 recipe.steps = costs.steps(stage, recipe.steps, left);
             }
-            let train = || self.train_stage(model, data, &recipe, records).and_then(|()| model.to_bytes());
-            let trained = Model::from_bytes(&self.shared_step(journal, "model", train)?)?;
-            // Bytes cannot hold a caller's energy.
-            *model = Model { system: model.system.clone(), ..trained };
+            self.train_kept(model, data, &recipe, (records, journal))?;
             let spent = model.history.last().map_or(0.0, |stage| stage.seconds);
             budget = budget.map(|(costs, left)| (costs, left - spent));
         }

@@ -4,7 +4,7 @@ use crate::backend::Noise;
 use crate::error::require;
 use crate::io::Journal;
 use crate::target::hmc::{self, Draws};
-use crate::target::{System, Target, energies};
+use crate::target::{System, Target, energies, thermal_reach};
 use crate::{Error, Progress, Result, io};
 use std::path::Path;
 
@@ -34,6 +34,12 @@ pub struct Frames {
     pub frames: Vec<f64>,
     /// How many independent ones they are worth.
     pub effective: f64,
+}
+
+impl Frames {
+    pub(super) fn fingerprint(&self) -> String {
+        io::fingerprint(bytemuck::cast_slice(&self.frames))
+    }
 }
 
 /// Directly where the system allows that, and otherwise close to independent ones by HMC.
@@ -93,6 +99,10 @@ pub(super) fn read_centred(system: &System, path: &Path) -> Result<Vec<f64>> {
 
 pub(super) fn read_training_frames(system: &System, path: &Path) -> Result<Vec<f64>> {
     let frames = read_centred(system, path)?;
+    check_training_frames(system, &frames, path).map(|()| frames)
+}
+
+pub(super) fn check_training_frames(system: &System, frames: &[f64], path: &Path) -> Result<()> {
     let count = frames.len() / system.space().coordinates();
     if count < MIN_FRAMES {
         return Err(Error::file(
@@ -101,19 +111,18 @@ pub(super) fn read_training_frames(system: &System, path: &Path) -> Result<Vec<f
         ));
     }
     if let (Ok(target), Some(start)) = (system.target(), system.start()) {
-        check_energies(system, (target, &start), &frames).map_err(|problem| Error::file(path, problem))?;
+        check_energies(system, (target, &start), frames).map_err(|problem| Error::file(path, problem))?;
     }
-    Ok(frames)
+    Ok(())
 }
 
-/// Refuses a frame that no thermal motion reaches: that adds about kT/2 for each degree of freedom.
+/// Refuses a frame that no thermal motion reaches.
 fn check_energies(
     system: &System,
     (target, start): (&dyn Target, &[f64]),
     frames: &[f64],
 ) -> std::result::Result<(), String> {
-    let limit = energies(target, start)[0]
-        + (100.0 + 10.0 * system.space().freedoms() as f64) * target.thermal_energy();
+    let limit = energies(target, start)[0] + thermal_reach(target);
     let energies = energies(target, frames);
     let Some(index) = energies.iter().position(|energy| energy.is_nan() || *energy > limit) else {
         return Ok(());

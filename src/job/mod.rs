@@ -1,5 +1,7 @@
 //! Whole jobs, from settings to files: what the commands do.
 
+mod adapt;
+mod awaiting;
 mod budget;
 mod corpus;
 mod distance;
@@ -14,16 +16,22 @@ mod mcmc;
 mod merge;
 mod monitor;
 mod out;
+mod outside;
+mod pool;
 mod recipe;
+mod reweight;
 mod run;
 mod sample;
 mod setting;
 mod shipped;
 mod stage;
 mod train;
+mod trajectory;
 mod tune;
+mod vouch;
 mod weigh;
 
+pub use adapt::Adapting;
 pub use corpus::Corpus;
 pub use distance::{Distances, wasserstein};
 pub use estimates::{Estimates, HEAVY_TAIL, fault};
@@ -36,7 +44,9 @@ pub use loss::LossSettings;
 pub use mcmc::{Sampled, mcmc, save_points};
 pub use merge::merge;
 pub use out::Out;
+pub use outside::Supply;
 pub use recipe::{NetworkSettings, Recipe};
+pub use reweight::{Instalment, Standing, reweight};
 pub use sample::{Sampling, Summary};
 pub use shipped::{open_model, open_system};
 pub use train::Sources;

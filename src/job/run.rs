@@ -21,11 +21,17 @@ fn text(summary: &impl Serialize) -> String {
     serde_json::to_string_pretty(summary).expect("a summary's keys are text") + "\n"
 }
 
-/// Writes the summary of a folder whose arrays are whole, unless it is there, and marks the run as finished.
+/// Unless it is there.
+pub(super) fn write_summary(folder: &Path, summary: &impl Serialize) -> Result<()> {
+    let (path, text) = (folder.join(SUMMARY), text(summary));
+    let is_there = std::fs::read(&path).is_ok_and(|old| old == text.as_bytes());
+    if is_there { Ok(()) } else { io::replace(&path, |file| file.write_all(text.as_bytes())) }
+}
+
+/// Writes the summary of a folder whose arrays are whole, and marks the run as finished.
 pub(super) fn conclude(team: &Team, folder: &mut Folder, summary: &impl Serialize) -> Result<()> {
-    let (path, text) = (folder.path.join(SUMMARY), text(summary));
-    if team.leads() && !std::fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
-        io::replace(&path, |file| file.write_all(text.as_bytes()))?;
+    if team.leads() {
+        write_summary(&folder.path, summary)?;
     }
     folder.finish()
 }
@@ -76,7 +82,11 @@ impl<B: Backend> Job<'_, B> {
                     indices.clone().step_by(tile).map(|first| first..indices.end.min(first + tile as u64));
                 let samples: Result<Samples> =
                     tiles.map(|tile| Samples::draw_tile(sampler, model, seed, tile)).collect();
-                if layout.log_weights { samples?.weighed(model) } else { samples }
+                match layout.log_weights {
+                    true if layout.awaits_energies() => Ok(samples?.weighed_at_zero(model)),
+                    true => samples?.weighed(model),
+                    false => samples,
+                }
             };
             let workers = workers::<B>().max(samplers.len());
             store.draw(Drawing { workers, tile: tile as u64, single_core: B::SINGLE_CORE, draw: &draw })?;

@@ -44,7 +44,9 @@ impl Times {
     ) -> Result<Box<dyn Sampler<B> + 'a>> {
         Ok(match self {
             Self::Jacobian(Certificate { route, .. }) => {
-                Box::new(Jacobian::new(backend, model, route, Test::Shortcut)?.at(precision))
+                // An audit of the shortcut would take outside energies.
+                let test = if model.system.is_outside() { Test::Full } else { Test::Shortcut };
+                Box::new(Jacobian::new(backend, model, route, test)?.at(precision))
             }
             Self::Bridge(times) => Box::new(bridge(backend, model, times, precision)?),
             Self::Ddpm(variances) => Box::new(ddpm(backend, model, variances, precision)?),

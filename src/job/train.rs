@@ -7,6 +7,7 @@ use crate::backend::Backend;
 use crate::error::require;
 use crate::io::{Folder, Journal, Plan};
 use crate::model::Model;
+use crate::outside::Receipts;
 use crate::target::System;
 use crate::train::Data;
 use crate::{Error, Result, io};
@@ -59,7 +60,7 @@ pub(super) struct Material<B: Backend> {
 
 /// Whether a file is of no use once the model is saved.
 pub(super) fn is_spent(name: &str) -> bool {
-    [JOURNAL, STATE, CHECKPOINT].contains(&name)
+    [JOURNAL, STATE, CHECKPOINT].contains(&name) || Receipts::is_named(name)
 }
 
 impl<B: Backend> Job<'_, B> {

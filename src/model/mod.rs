@@ -8,7 +8,9 @@ mod schedule;
 mod time;
 
 pub use role::{Ability, Role};
-pub use schedule::{BIAS_LIMIT, BridgeStep, BridgeTimes, Certificate, DdpmVariances, MAX_STEPS, Route};
+pub use schedule::{
+    BIAS_LIMIT, BridgeStep, BridgeTimes, Certificate, DdpmVariances, MAX_STEPS, Route, Signature,
+};
 pub use time::{Clock, MAX_NOISE, Scaling};
 
 use crate::backend::{Backend, Precision};

@@ -3,6 +3,7 @@
 use super::{MAX_NOISE, Role};
 use crate::Result;
 use crate::error::require;
+use crate::stats::Estimate;
 use serde::{Deserialize, Serialize};
 use std::f64::consts::FRAC_PI_2;
 
@@ -10,6 +11,8 @@ use std::f64::consts::FRAC_PI_2;
 pub const MAX_STEPS: usize = 64;
 /// Estimates count as certified up to this bound on the missing probability.
 pub const BIAS_LIMIT: f64 = 1e-3;
+/// Standard errors by which two estimates for one energy do not differ.
+const MISMATCH: f64 = 5.0;
 
 /// The chain of steps of the `jacobian` sampler.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,12 +71,40 @@ pub struct Certificate {
     pub bias_bound: f64,
     /// Of the samples drawn to measure the leak.
     pub ess_fraction: f64,
+    /// If the frames are of an outside energy.
+    #[serde(default)]
+    pub signature: Option<Signature>,
+}
+
+/// What tells a run whether its outside energy is the one that a bias was measured for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Signature {
+    pub squared_norm: Estimate,
+    /// Frames alone do not give it.
+    pub log_z: Option<Estimate>,
+}
+
+impl Signature {
+    /// How a run's estimates differ, if by more than chance makes them.
+    pub fn mismatch(self, log_z: Estimate, squared_norm: Estimate) -> Option<String> {
+        let compare = |name: &str, own: Estimate, found: Estimate| {
+            ((own.value - found.value).abs() > MISMATCH * own.stderr.hypot(found.stderr)).then(|| {
+                format!(
+                    "the bias was measured where {name} is {:.4} and not {:.4}, so for another energy",
+                    own.value, found.value
+                )
+            })
+        };
+        let by_log_z = self.log_z.and_then(|own| compare("log Z", own, log_z));
+        by_log_z.or_else(|| compare("the squared norm", self.squared_norm, squared_norm))
+    }
 }
 
 impl Certificate {
     /// One that vouches for nothing.
     pub fn unmeasured(route: Route) -> Self {
-        Self { route, frames: 0, failures: 0, leak: 0.0, bias_bound: 1.0, ess_fraction: 0.0 }
+        Self { route, frames: 0, failures: 0, leak: 0.0, bias_bound: 1.0, ess_fraction: 0.0, signature: None }
     }
 
     pub fn certified(&self) -> bool {
@@ -83,11 +114,22 @@ impl Certificate {
 
 impl std::fmt::Display for Certificate {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let Self { route, frames, failures, leak, bias_bound, ess_fraction } = self;
+        let Self { route, frames, failures, leak, bias_bound, ess_fraction, signature } = self;
+        write!(f, "{route}: ")?;
+        // Without energies there is no ESS.
+        if *ess_fraction > 0.0 {
+            write!(f, "ESS {:.1}%, ", 100.0 * ess_fraction)?;
+        }
+        if *frames == 0 {
+            return write!(f, "bias not measured (NOT CERTIFIED)");
+        }
+        write!(f, "{failures} of {frames} frames out of reach, ")?;
+        if signature.is_none() {
+            write!(f, "leak {leak:.1e}, ")?;
+        }
         write!(
             f,
-            "{route}: ESS {:.1}%, {failures} of {frames} frames out of reach, leak {leak:.1e}, bias bound {bias_bound:.1e} ({})",
-            100.0 * ess_fraction,
+            "bias bound {bias_bound:.1e} ({})",
             if self.certified() { "certified" } else { "NOT CERTIFIED" }
         )
     }

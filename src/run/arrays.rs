@@ -11,7 +11,6 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 pub const ARRAYS: usize = 3;
-const NAMES: [&str; ARRAYS] = ["positions.npy", "log_weights.npy", "energies.npy"];
 /// The header has one length for any number of rows, so that a run can grow.
 const HEADER: usize = 128;
 const BYTES_PER_READ: u64 = 1 << 18;
@@ -29,6 +28,19 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// Whether its log-weights lack the energies, which come from outside.
+    pub fn awaits_energies(self) -> bool {
+        self.log_weights && !self.energies
+    }
+
+    fn names(self) -> [&'static str; ARRAYS] {
+        [
+            "positions.npy",
+            if self.awaits_energies() { "log_factors.npy" } else { "log_weights.npy" },
+            "energies.npy",
+        ]
+    }
+
     /// The bytes of one sample in each array. An array that is left out has none.
     pub(super) fn widths(self) -> [u64; ARRAYS] {
         let position = size_of::<f32>() * self.space.coordinates();
@@ -93,8 +105,9 @@ impl Rows {
 /// The number, the name and the name while unfinished of each array that is kept.
 fn paths(folder: &Path, layout: Layout) -> impl Iterator<Item = (usize, PathBuf, PathBuf)> {
     let kept = (0..ARRAYS).filter(move |&array| layout.widths()[array] > 0);
-    kept.map(|array| {
-        (array, folder.join(NAMES[array]), folder.join(NAMES[array]).with_added_extension("partial"))
+    kept.map(move |array| {
+        let whole = folder.join(layout.names()[array]);
+        (array, whole.clone(), whole.with_added_extension("partial"))
     })
 }
 
@@ -149,6 +162,19 @@ impl Arrays {
         })
     }
 
+    /// There are none if an array is too short.
+    pub fn rows(&self, range: Range<u64>) -> Result<Option<Rows>> {
+        let mut bytes: [Vec<u8>; ARRAYS] = Default::default();
+        for (array, path, file) in &self.files {
+            bytes[*array] = vec![0; ((range.end - range.start) * self.layout.widths()[*array]) as usize];
+            match file.read_exact_at(&mut bytes[*array], self.offset(*array, range.start)) {
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(None),
+                other => other.map_err(Error::io(path))?,
+            }
+        }
+        Ok(Some(Rows { range, bytes }))
+    }
+
     /// Passes the rows of a chunk to `take`, a few at a time, and tells whether they were what it vouches for.
     pub fn read(
         &self,
@@ -160,14 +186,7 @@ impl Arrays {
         let step = BYTES_PER_READ.div_ceil(widths.iter().sum());
         for first in rows.clone().step_by(step as usize) {
             let count = step.min(rows.end - first);
-            let mut part = Rows { range: first..first + count, bytes: Default::default() };
-            for (array, path, file) in &self.files {
-                part.bytes[*array] = vec![0; (count * widths[*array]) as usize];
-                match file.read_exact_at(&mut part.bytes[*array], self.offset(*array, first)) {
-                    Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(false),
-                    other => other.map_err(Error::io(path))?,
-                }
-            }
+            let Some(part) = self.rows(first..first + count)? else { return Ok(false) };
             part.add_to(&mut checksums, 0..count as usize);
             take(part)?;
         }
@@ -219,7 +238,7 @@ impl Arrays {
         arrays.verify(layout.rows())?;
         for &(array, ref path, ref file) in &arrays.files {
             let (header, length) = (layout.header(array), arrays.offset(array, layout.rows()));
-            let (whole, mut found) = (folder.join(NAMES[array]), [0; HEADER]);
+            let (whole, mut found) = (folder.join(layout.names()[array]), [0; HEADER]);
             let mut finish = || {
                 file.read_exact_at(&mut found, 0)?;
                 if found != header[..] || file.metadata()?.len() != length {

@@ -9,12 +9,14 @@ mod chunk;
 mod draw;
 mod merge;
 mod pages;
+mod proposals;
 mod shard;
 mod store;
 mod writer;
 
 pub use arrays::Layout;
 pub use draw::Drawing;
+pub use proposals::{Proposal, Proposals};
 pub use shard::Shard;
 pub use store::{SUMMARY, Store, Totals};
 

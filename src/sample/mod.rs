@@ -17,14 +17,14 @@ mod route_search;
 
 pub use bridge::bridge;
 pub use bridge_tuning::{BridgeSettings, BridgeTuning, Criterion, Search};
-pub use certify::certify;
+pub use certify::{certify, certify_reach};
 pub use ddpm::ddpm;
 pub use ddpm_tuning::tune_ddpm;
 pub use generate::{Generator, Scheme};
 pub use jacobian::{Jacobian, Test};
 pub use likelihood::{log_likelihoods, out_of_reach};
 pub use markov::Markov;
-pub use observables::{OBSERVABLES, OBSERVED, Observed, WALL, energy_variance, observe};
+pub use observables::{OBSERVABLES, OBSERVED, Observed, WALL, energy_variance, observe, observe_frame};
 pub use rounding::Rounding;
 pub use route_search::RouteSearch;
 
@@ -165,6 +165,13 @@ impl Samples {
             *log_weight = scales.log_weight(*log_weight, energy);
         }
         Ok(self)
+    }
+
+    /// Leaves the log-weights as they would be at an energy of zero.
+    pub fn weighed_at_zero(mut self, model: &Model) -> Self {
+        let scales = Scales::of(model);
+        self.log_weights.iter_mut().for_each(|log_weight| *log_weight = scales.log_weight(*log_weight, 0.0));
+        self
     }
 
     pub fn energies(&self) -> Vec<f64> {

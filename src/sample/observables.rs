@@ -11,19 +11,21 @@ pub const OBSERVED: usize = WALL + 3;
 
 pub type Observed = [f64; OBSERVED];
 
+/// Of a centred frame.
+pub fn observe_frame(system: &System, frame: &[f64], energy: f64) -> Observed {
+    let frequency = if matches!(system, System::Molecules(_)) { 100.0 } else { 1.0 };
+    let (squared, sum): (f64, f64) = (frame.iter().map(|x| x * x).sum(), frame.iter().map(|x| x.abs()).sum());
+    let touches = f64::from(system.wall().is_some_and(|wall| wall.is_touched_by(frame)));
+    let wave = (frequency * squared.sqrt()).cos();
+    [energy, squared, sum.ln(), wave, touches, energy * energy, energy * (energy + 1.0)]
+}
+
 /// Of centred frames. A system without an energy has NaN in its place.
 pub fn observe(system: &System, frames: &[f64]) -> Vec<Observed> {
-    let frequency = if matches!(system, System::Molecules(_)) { 100.0 } else { 1.0 };
     let energies = system.target().map(|target| energies(target, frames)).unwrap_or_default();
-    let observe = |(frame, energy): (&[f64], f64)| {
-        let (squared, sum): (f64, f64) =
-            (frame.iter().map(|x| x * x).sum(), frame.iter().map(|x| x.abs()).sum());
-        let touches = f64::from(system.wall().is_some_and(|wall| wall.is_touched_by(frame)));
-        let wave = (frequency * squared.sqrt()).cos();
-        [energy, squared, sum.ln(), wave, touches, energy * energy, energy * (energy + 1.0)]
-    };
     let energies = energies.into_iter().chain(std::iter::repeat(f64::NAN));
-    frames.chunks_exact(system.space().coordinates()).zip(energies).map(observe).collect()
+    let frames = frames.chunks_exact(system.space().coordinates()).zip(energies);
+    frames.map(|(frame, energy)| observe_frame(system, frame, energy)).collect()
 }
 
 /// Its error is that of the mean of `E² − 2·⟨E⟩·E`. The error of `E² + E` gives the covariance that this needs.

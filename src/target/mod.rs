@@ -54,6 +54,11 @@ pub trait Target: Sync {
     }
 }
 
+/// An energy that no thermal motion adds, since that is about kT/2 for each degree of freedom.
+pub fn thermal_reach(target: &dyn Target) -> f64 {
+    (100.0 + 10.0 * target.space().freedoms() as f64) * target.thermal_energy()
+}
+
 /// The energies of `frames`, on all threads.
 pub fn energies(target: &dyn Target, frames: &[f64]) -> Vec<f64> {
     const BLOCK: usize = 1024;

@@ -19,6 +19,9 @@ pub struct Molecules {
     /// Each atom's symbol.
     pub elements: Vec<String>,
     pub force_field: ForceField,
+    /// Whether another program's energy takes the place of the force field, which then only describes the atoms.
+    #[serde(default)]
+    pub outside: bool,
     pub wall: Option<Wall>,
     /// A frame of moderate energy, for chains to start from.
     pub positions: Vec<[f64; 3]>,
@@ -60,6 +63,22 @@ impl Molecules {
     /// Which atoms, and which pairs of them, the energy treats alike.
     pub fn classes(&self) -> Classes {
         Classes::of(self)
+    }
+
+    /// `1/kT`.
+    pub fn beta(&self) -> f64 {
+        self.thermal_energy().recip()
+    }
+
+    /// The wall's energies and forces alone.
+    pub fn wall_terms(&self, frames: &[f32]) -> (Vec<f64>, Vec<f64>) {
+        let (space, frames) = (self.space(), Vec::from_iter(frames.iter().map(|&x| f64::from(x))));
+        let (mut energies, mut forces) =
+            (vec![0.0; frames.len() / space.coordinates()], vec![0.0; frames.len()]);
+        if let Some(wall) = &self.wall {
+            wall.evaluate(space, &frames, &mut energies, Some(&mut forces));
+        }
+        (energies, forces)
     }
 
     #[inline(always)]

@@ -71,6 +71,22 @@ impl System {
         Ok(self)
     }
 
+    /// Its atoms, which an outside energy needs.
+    pub fn molecules(&self) -> Result<&Molecules> {
+        let Self::Molecules(molecules) = self else {
+            return Err(Error::Invalid(format!("--energy is for molecules, and {self} has no elements")));
+        };
+        Ok(molecules)
+    }
+
+    pub fn with_outside_energy(&self) -> Result<Self> {
+        Ok(Self::Molecules(Molecules { outside: true, ..self.molecules()?.clone() }))
+    }
+
+    pub fn is_outside(&self) -> bool {
+        matches!(self, Self::Molecules(Molecules { outside: true, .. }))
+    }
+
     /// Checks a system that was deserialised or edited. Call it before any other use.
     pub fn validate(&self) -> Result<()> {
         match self {
@@ -121,6 +137,10 @@ impl System {
     /// Its density, without which there are no weights.
     pub fn target(&self) -> Result<&dyn Target> {
         match self {
+            Self::Molecules(Molecules { outside: true, name, .. }) => Err(Error::Invalid(format!(
+                "this needs an energy, and this model of {name} is for an outside one; `sample` and `fit` take that \
+                 with --energy"
+            ))),
             Self::Molecules(molecules) => Ok(molecules),
             Self::Particles(particles) => Ok(particles),
             Self::Mixture(mixture) => Ok(mixture),
@@ -140,6 +160,7 @@ impl System {
     pub fn thermal_energy(&self) -> f64 {
         match self {
             Self::Custom(custom) => custom.thermal_energy,
+            Self::Molecules(molecules) => molecules.thermal_energy(),
             _ => self.target().map_or(1.0, Target::thermal_energy),
         }
     }
@@ -188,7 +209,13 @@ impl System {
 impl std::fmt::Display for System {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
-            Self::Molecules(Molecules { name, temperature, .. }) => write!(f, "{name} at {temperature} K"),
+            Self::Molecules(Molecules { name, temperature, outside, .. }) => {
+                write!(
+                    f,
+                    "{name} at {temperature} K{}",
+                    if *outside { " with an outside energy" } else { "" }
+                )
+            }
             Self::Particles(Particles { name, temperature, .. }) => write!(f, "{name} at kT = {temperature}"),
             Self::Data(Space { atoms: 1, dim }) => write!(f, "data in {dim} dimensions"),
             Self::Data(Space { atoms, dim }) => write!(f, "data of {atoms} particles in {dim} dimensions"),

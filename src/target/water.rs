@@ -42,6 +42,7 @@ pub(super) fn cluster(count: usize) -> Result<Molecules> {
         temperature: TEMPERATURE,
         elements: ["O", "H", "H"].repeat(count).into_iter().map(String::from).collect(),
         force_field: terms.try_into()?,
+        outside: false,
         wall: Some(Wall { atoms: oxygens, radius, stiffness: WALL_STIFFNESS }),
         positions: lattice(count),
     })
@@ -62,14 +63,22 @@ fn log_monomer(thermal_energy: f64) -> f64 {
 impl Molecules {
     /// The standard free energy of forming a built-in cluster from its monomers, given its log Z.
     pub fn formation_free_energy(&self, log_z: Estimate) -> Option<Estimate> {
+        let monomer =
+            || Estimate { value: log_monomer(self.thermal_energy()) - 1.5 * 3f64.ln(), stderr: 0.0 };
+        if self.outside { None } else { self.formation_from(log_z, monomer()) }
+    }
+
+    /// The same with any energy, given a monomer's log Z too.
+    pub fn formation_from(&self, log_z: Estimate, monomer: Estimate) -> Option<Estimate> {
         let count = self.elements.len() / 3;
         cluster(count).ok().filter(|cluster| count > 1 && cluster.force_field == self.force_field)?;
         let (n, thermal_energy) = (count as f64, self.thermal_energy());
         let log_orders: f64 = (1..=count).map(|k| (k as f64).ln()).sum();
         // A volume of centred frames is `atoms^(−3/2)` times that with one atom held.
-        let log_constant = 1.5 * (3.0 * n).ln() + log_z.value - log_orders - n * log_monomer(thermal_energy);
+        let log_constant =
+            1.5 * (3.0 * n).ln() + log_z.value - log_orders - n * (1.5 * 3f64.ln() + monomer.value);
         let value = log_constant + (n - 1.0) * (STANDARD_PRESSURE / thermal_energy).ln();
-        Some(Estimate { value, ..log_z }.times(-thermal_energy))
+        Some(Estimate { value, stderr: log_z.stderr.hypot(n * monomer.stderr) }.times(-thermal_energy))
     }
 }
 
