@@ -31,6 +31,7 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "a process has one")]
 pub enum Command {
     #[command(flatten)]
     OnDevice(DeviceCommand),
