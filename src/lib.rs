@@ -28,6 +28,7 @@ mod backend;
 #[cfg(feature = "cli")]
 mod cli;
 mod error;
+mod import;
 mod io;
 mod job;
 mod launch;
@@ -35,6 +36,7 @@ mod model;
 mod nets;
 mod outside;
 mod progress;
+mod results;
 mod run;
 mod sample;
 mod space;
@@ -61,6 +63,6 @@ pub mod internals {
     macro_rules! expose {
         ($($name:ident)*) => { $(pub mod $name { pub use crate::$name::*; })* };
     }
-    expose!(autograd backend io job model nets outside run sample stats target team train);
+    expose!(autograd backend import io job model nets outside results run sample stats target team train);
     pub use crate::{progress::Progress, space::Space};
 }

@@ -227,7 +227,9 @@ impl Sampler {
 
     /// At most a tile.
     pub(super) fn propose_on(&self, lane: usize, seed: u64, indices: Range<u64>) -> Result<Proposed> {
-        self.lanes[lane].with_dependent(|_, propose| propose(seed, indices))
+        self.lanes[lane]
+            .with_dependent(|_, propose| propose(seed, indices))
+            .map(|drawn| drawn.folded(&self.model.0.system))
     }
 
     pub(super) fn coordinates(&self) -> usize {

@@ -15,6 +15,9 @@ const RIDGE: f32 = 1e-7;
 /// Above the rounding that reaches a direction without any gradient.
 const EPSILON: f32 = 1e-9;
 
+/// A taller block is cut up. A large molecule has thousands of classes of edges, each with a row.
+const MOST_ROWS: usize = 256;
+
 type Matrix = DMatrix<f32>;
 
 /// The rows or the columns of a block.
@@ -79,12 +82,15 @@ impl Soap {
     /// `blocks` tile the parameters, in order.
     pub fn new(blocks: &[Block]) -> Self {
         // Read by columns, a block is its transpose, which the method treats alike.
-        let rotated = |&Block { rows, cols, .. }| Rotated {
+        let rotated = |(rows, cols): (usize, usize)| Rotated {
             sides: [cols, rows].map(Side::new),
             first_moment: Matrix::zeros(cols, rows),
             second_moment: Matrix::zeros(cols, rows),
         };
-        Self(blocks.iter().map(rotated).collect())
+        let parts = |&Block { rows, cols, .. }| {
+            (0..rows).step_by(MOST_ROWS).map(move |first| (MOST_ROWS.min(rows - first), cols))
+        };
+        Self(blocks.iter().flat_map(parts).map(rotated).collect())
     }
 
     /// Replaces the gradient of step `done + 1` by the direction to descend along.

@@ -2,6 +2,7 @@
 
 use super::stop;
 use crate::backend::{DeviceChoice, Precision};
+use crate::import::Overrides;
 use crate::io::units::EnergyUnit;
 use crate::job::{Generation, Tuning};
 use crate::launch;
@@ -82,15 +83,43 @@ pub enum Command {
     },
     /// Print each frame's energy in the system's unit, one a line
     Energy {
-        /// A built-in system, such as water-3
-        system: String,
-        /// Frames: .npy in the system's unit, or .xyz in ångström
+        #[command(flatten)]
+        system: SystemName,
+        /// Frames: .npy in the system's unit, XYZ, PDB, GRO, DCD or XTC
         file: PathBuf,
+    },
+    /// Say what a file of frames holds
+    Inspect {
+        /// .npy, XYZ, PDB, GRO, DCD or XTC
+        file: PathBuf,
+    },
+    /// Write a run's frames as extended XYZ with their weights, or resampled as PDB, DCD or XTC
+    Export {
+        /// The run's folder
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        /// A new file, whose name gives the format
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        /// Resample so many frames of equal weight [default: the effective number; for XYZ, all with their weights]
+        #[arg(long, value_parser = count::<u64>)]
+        samples: Option<u64>,
+    },
+    /// Write a run's report.html anew, and estimate observables and states of your own
+    Report {
+        /// The run's folder
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        #[command(flatten)]
+        measures: MeasureOptions,
+        /// A trajectory to compare with, in place of the model's reference frames
+        #[arg(long, value_name = "FILE")]
+        reference: Option<PathBuf>,
     },
     /// Print the exact Wasserstein distance between frames and true ones
     Wasserstein {
-        /// A built-in system, or a model file for its system
-        system: PathBuf,
+        #[command(flatten)]
+        system: SystemName,
         file: PathBuf,
         /// True frames [default: new ones of the system]
         #[arg(long, value_name = "FILE")]
@@ -98,9 +127,6 @@ pub enum Command {
         /// The most frames to take from each set
         #[arg(long, default_value = "2000", value_parser = count::<usize>)]
         samples: usize,
-        /// [default: the system's own]
-        #[arg(long, value_name = "KELVIN")]
-        temperature: Option<f64>,
         #[arg(long, default_value_t = 0)]
         seed: u64,
     },
@@ -133,8 +159,10 @@ pub enum DeviceCommand {
         #[arg(long, value_name = "KELVIN")]
         temperature: Option<f64>,
         /// Store the weights and the energies only
-        #[arg(long, conflicts_with = "energy")]
+        #[arg(long, conflicts_with_all = ["energy", "observe"])]
         no_positions: bool,
+        #[command(flatten)]
+        measures: MeasureOptions,
         /// Draw one part of the samples, for `merge`: part I (from 0) of COUNT, or that of this array task
         #[arg(long, value_name = "I/COUNT|slurm", value_parser = launch::shard, conflicts_with = "energy")]
         shard: Option<Shard>,
@@ -180,7 +208,7 @@ pub enum DeviceCommand {
     Jump {
         /// A shipped model, a mixture for its exact score, or a model file
         model: PathBuf,
-        /// Frames: .npy in the system's unit, or .xyz in ångström
+        /// Frames: .npy in the system's unit, XYZ, PDB, GRO, DCD or XTC
         file: PathBuf,
         /// The frames' noise level, in the system's unit
         #[arg(long, default_value_t = 0.0, value_name = "T")]
@@ -201,7 +229,7 @@ pub enum DeviceCommand {
     Evaluate {
         /// A model or, with --log-q, a built-in system too
         model: PathBuf,
-        /// Frames: .npy in the system's unit, or .xyz in ångström
+        /// Frames: .npy in the system's unit, XYZ, PDB, GRO, DCD or XTC
         file: PathBuf,
         /// A .npy file of the log-density with which another generator drew each frame
         #[arg(long, value_name = "FILE", conflicts_with_all = ["steps", "network"])]
@@ -219,12 +247,11 @@ pub enum DeviceCommand {
     },
     /// Make a model from nothing, or adapt one to an outside energy
     Fit {
-        /// A built-in system, such as water-3 [default: that of --from]
+        /// A built-in system, OpenMM's XML, a TOML file or, with --energy, a trajectory [default: that of --from]
         #[arg(required_unless_present = "from")]
-        system: Option<String>,
-        /// [default: the system's own]
-        #[arg(long, value_name = "KELVIN")]
-        temperature: Option<f64>,
+        system: Option<PathBuf>,
+        #[command(flatten)]
+        options: SystemOptions,
         /// A new model file [default: SYSTEM.safetensors]
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
@@ -350,11 +377,39 @@ pub struct DeviceOption {
 
 #[derive(Clone, Args)]
 pub struct SystemName {
-    /// A built-in system, such as water-3
-    pub system: String,
-    /// [default: the system's own]
+    /// A built-in system such as water-3, OpenMM's XML, a TOML file, or a model file for its system
+    pub system: PathBuf,
+    #[command(flatten)]
+    pub options: SystemOptions,
+}
+
+#[derive(Clone, Args)]
+pub struct SystemOptions {
+    /// [default: the system's own, or 300]
     #[arg(long, value_name = "KELVIN")]
-    pub temperature: Option<f64>,
+    temperature: Option<f64>,
+    /// The atoms and the starting frame of a system in a file [default: the PDB, GRO or XYZ file of its name]
+    #[arg(long, value_name = "FILE")]
+    structure: Option<PathBuf>,
+    /// The radius of the wall around several molecules [default: by their size]
+    #[arg(long, value_name = "NM")]
+    wall: Option<f64>,
+}
+
+impl From<SystemOptions> for Overrides {
+    fn from(SystemOptions { temperature, structure, wall }: SystemOptions) -> Self {
+        Self { structure, temperature, wall }
+    }
+}
+
+#[derive(Clone, Args)]
+pub struct MeasureOptions {
+    /// A distance, an angle or a dihedral, by its atoms' numbers from 0 or their names, such as phi=4,6,8,14
+    #[arg(long, value_name = "NAME=ATOM,ATOM,...")]
+    pub observe: Vec<String>,
+    /// Ranges of those, in nm and degrees, such as extended:phi=-180..-110,psi=110..180
+    #[arg(long, value_name = "NAME:OBSERVABLE=LOW..HIGH,...")]
+    pub state: Vec<String>,
 }
 
 #[derive(Clone, Args)]
@@ -382,9 +437,12 @@ pub struct SourceFiles {
     /// A model to start from
     #[arg(long, value_name = "MODEL")]
     pub from: Option<PathBuf>,
-    /// Training frames (.npy in the system's unit, or .xyz in ångström) in place of new ones
+    /// Training frames (.npy in the system's unit, XYZ, PDB, GRO, DCD or XTC) in place of new ones
     #[arg(long, value_name = "FILE")]
     pub data: Option<PathBuf>,
+    /// The most frames to keep of --data, evenly spaced [default: 1e6]
+    #[arg(long, value_name = "N", value_parser = count::<usize>)]
+    pub keep: Option<usize>,
     /// Train on the frames alone, without the system's forces
     #[arg(long)]
     pub no_forces: bool,

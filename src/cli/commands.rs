@@ -6,18 +6,23 @@ use super::stop::Stop;
 use super::{Outcome, Seat, doctor, report};
 use crate::backend::{Backend, Device, DeviceChoice, cuda::Cuda};
 use crate::error::require;
-use crate::io;
+use crate::import::Overrides;
+use crate::io::{self, frames::Format};
 use crate::job::{
     self, Adapting, Evaluating, Fitting, Generating, Instalment, Job, Jumping, Out, Recipe, Sampling,
     Sources, Standing, Summary, Supply, Tuning,
 };
 use crate::launch;
 use crate::model::Certificate;
-use crate::sample::{BridgeSettings, Method};
+use crate::results::{self, Finished, Measures};
+use crate::sample::{BridgeSettings, Method, profile};
 use crate::target::{self, System, hmc};
 use crate::team::Team;
-use crate::{Error, Progress, Result};
+use crate::{Progress, Result};
 use std::path::{Path, PathBuf};
+
+/// The most that a report compares with.
+const REFERENCE_FRAMES: usize = 100_000;
 
 pub fn run(command: Command, Seat { team, local_rank, .. }: Seat, stop: &Stop) -> Result<Outcome> {
     let (progress, is_divisible) = (&Bar::new(stop, team.leads()), command.is_divisible());
@@ -35,7 +40,7 @@ pub fn run(command: Command, Seat { team, local_rank, .. }: Seat, stop: &Stop) -
             }
         },
         Command::Mcmc { system, samples, out, anneal, seed, .. } => {
-            let system = job::system(&system.system, system.temperature)?;
+            let system = announced(job::open_system(&system.system, system.options.into())?, progress);
             let settings = hmc::Settings { samples, seed };
             if system.space().is_point() {
                 require!(
@@ -64,12 +69,31 @@ pub fn run(command: Command, Seat { team, local_rank, .. }: Seat, stop: &Stop) -
             job::reweight(&folder, instalment, progress).map(|standing| stands(&standing))
         }
         Command::Energy { system, file } => {
-            let system = System::builtin(&system)?;
+            let mut system = job::open_system(&system.system, system.options.into())?;
+            // Other isomers have their energies too.
+            if let System::Molecules(molecules) = &mut system {
+                molecules.isomer = Default::default();
+            }
             let energies = target::energies(system.target()?, &job::read_frames(&system, &file)?);
             Ok(Outcome::new(energies.iter().map(|energy| format!("{energy:?}\n")).collect(), true))
         }
-        Command::Wasserstein { system, file, reference, samples, temperature, seed } => {
-            let system = job::open_system(&system, temperature)?;
+        Command::Inspect { file } => Ok(Outcome::new(report::contents(job::inspect(&file)?, &file), true)),
+        Command::Export { folder, out, samples } => {
+            let run = Finished::open(&folder)?;
+            Ok(judged(&run, report::export(results::export(&run, &out, samples)?, &out)))
+        }
+        Command::Report { folder, measures, reference } => {
+            let mut run = Finished::open(&folder)?;
+            let measures = Measures::parse(&run.system, &measures.observe, &measures.state)?;
+            if let Some(path) = reference {
+                run.reference =
+                    profile(&run.system, &job::read_checked(&run.system, &path, REFERENCE_FRAMES)?.frames);
+            }
+            let (findings, page) = (report::findings(&run.report(&measures)?), folder.join(results::REPORT));
+            Ok(judged(&run, format!("{}\n{findings}  saved in      {}\n", run.system, page.display())))
+        }
+        Command::Wasserstein { system, file, reference, samples, seed } => {
+            let system = job::open_system(&system.system, system.options.into())?;
             let distances =
                 job::wasserstein(&system, (&file, reference.as_deref()), samples, seed, progress)?;
             Ok(Outcome::new(report::wasserstein(&system, distances), true))
@@ -96,6 +120,7 @@ fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> 
             shard,
             outside,
             monomer,
+            measures,
             sampler: SamplerChoice { method, choice },
             ..
         } => {
@@ -111,14 +136,22 @@ fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> 
                 positions: !no_positions,
                 shard,
             };
+            let measures = Measures::parse(&model.system, &measures.observe, &measures.state)?;
+            let with_measures = |mut outcome: Outcome, summary: Option<&Summary>| -> Result<Outcome> {
+                if let Some(summary) = summary.filter(|_| job.team.leads() && !measures.is_empty()) {
+                    outcome.text += &report::findings(&Finished::open(&summary.folder)?.report(&measures)?);
+                }
+                Ok(outcome)
+            };
             if let Some(service) = outside.service() {
                 let supply =
                     Supply { service, held_out: outside.held_out.as_deref(), monomer: monomer.as_deref() };
                 let standing = job.sample_outside(&model, sampling, supply, folder(&run, job.team)?)?;
-                return Ok(standing.as_ref().map_or(Outcome::new(String::new(), true), stands));
+                let Some(standing) = standing else { return Ok(Outcome::new(String::new(), true)) };
+                return with_measures(stands(&standing), standing.summary.as_ref());
             }
             let summary = job.sample(&model, sampling, folder(&run, job.team)?)?;
-            Ok(sampled(&model.system.at(temperature)?, &summary))
+            with_measures(sampled(&model.system.clone().at(temperature)?, &summary), Some(&summary))
         }
         DeviceCommand::Generate { model, run, sampler, choice, times, gamma, fresh, eta, .. } => {
             let (model, StepChoice { steps, network, seed }) = (job::open_model(&model)?, choice);
@@ -133,7 +166,7 @@ fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> 
             Ok(Outcome::new(format!("jumped by the {role} network; saved in {}\n", out.display()), true))
         }
         DeviceCommand::Evaluate { model, file, log_q: Some(log_q), temperature, out, .. } => {
-            let system = job::open_system(&model, temperature)?;
+            let system = job::open_system(&model, Overrides { temperature, ..Overrides::default() })?;
             let summary = job::weigh(&system, &file, &log_q, out.as_deref())?;
             Ok(Outcome::new(report::weigh(&system, &summary, out.as_deref()), true)
                 .supported(summary.estimates.unsupported.is_none()))
@@ -143,34 +176,32 @@ fn on_device(job: Job<impl Backend>, command: DeviceCommand) -> Result<Outcome> 
             let summary = job.evaluate(&model, &file, Evaluating { steps, network, seed }, out.as_deref())?;
             Ok(Outcome::new(report::evaluate(&model.system, &summary, out.as_deref()), summary.covered))
         }
-        DeviceCommand::Fit { system, temperature, out, sources, outside, calls, minutes, seed, .. } => {
-            let (fitting, sources) = (Fitting { minutes, forces: !sources.no_forces, seed }, open(sources)?);
-            let system = match (system, &sources.from) {
-                (Some(name), _) => job::system(&name, temperature)?,
-                (None, from) => {
-                    from.as_ref().expect("one of the two is required").system.clone().at(temperature)?
+        DeviceCommand::Fit { system, options, out, sources, outside, calls, minutes, seed, .. } => {
+            let name = system.or(sources.from.clone()).expect("one of the two is required");
+            let (fitting, mut sources) =
+                (Fitting { minutes, forces: !sources.no_forces, seed }, open(sources)?);
+            let system = announced(job::open_system(&name, options.into())?, job.progress);
+            if Format::of(&name).is_ok() {
+                require!(
+                    outside.service().is_some(),
+                    "{}: frames have no energy. Name a system (OpenMM's XML, or TOML) and give them as --data, or add \
+                     --energy ipi or --energy none for another program's",
+                    name.display()
+                );
+                sources.data.get_or_insert(name);
+            }
+            let out = out.unwrap_or_else(|| {
+                format!("{}.safetensors", system.name().replace(std::path::is_separator, "-")).into()
+            });
+            let (model, advice) = match outside.service() {
+                Some(service) => {
+                    let adapting =
+                        Adapting { fitting, service, calls, held_out: outside.held_out.as_deref() };
+                    let advice =
+                        "a certificate takes --calls 80000 or more, or a longer --held-out trajectory\n";
+                    (job.adapt(system, sources, adapting, &out)?, Some(advice))
                 }
-            };
-            let name = system.name().replace(std::path::is_separator, "-");
-            let out = out.unwrap_or_else(|| format!("{name}.safetensors").into());
-            let (model, advice) = match (outside.service(), &sources.from) {
-                (Some(service), Some(from)) => {
-                    let (data, held_out) = (sources.data.as_deref(), outside.held_out.as_deref());
-                    let model =
-                        job.adapt(system, from, Adapting { fitting, service, calls, data, held_out }, &out)?;
-                    (
-                        model,
-                        Some(
-                            "a certificate takes --calls 80000 or more, or a longer --held-out trajectory\n",
-                        ),
-                    )
-                }
-                (Some(_), None) => {
-                    return Err(Error::Invalid(
-                        "--energy adapts a model to that energy; name one with --from".into(),
-                    ));
-                }
-                (None, _) => {
+                None => {
                     let advice = "more --minutes may certify it, or `boltzjump tune`, which tries more and smaller steps\n";
                     (job.fit(system, fitting, sources, &out)?, minutes.map(|_| advice))
                 }
@@ -211,8 +242,25 @@ fn stands(standing: &Standing) -> Outcome {
     Outcome { text: text + &report::pending(standing), status }
 }
 
-fn open(SourceFiles { from, data, .. }: SourceFiles) -> Result<Sources> {
-    Ok(Sources { from: from.as_deref().map(job::open_model).transpose()?, data })
+/// A finished run's own status goes with whatever is made of it.
+fn judged(run: &Finished, text: String) -> Outcome {
+    let fault = run.summary["unsupported"].as_str().map(|fault| format!("NO ESTIMATE: {fault}\n"));
+    let doubt = run.summary["uncertified"].as_str().map(|doubt| format!("NOT CERTIFIED: {doubt}\n"));
+    let (is_supported, is_certified) = (fault.is_none(), doubt.is_none());
+    Outcome::new(fault.into_iter().chain(doubt).fold(text, |text, line| text + &line), is_certified)
+        .supported(is_supported)
+}
+
+/// Says what was made of a user's files.
+fn announced(system: System, progress: &dyn Progress) -> System {
+    if let Some(molecules) = system.molecules().ok().filter(|molecules| !molecules.labels.is_empty()) {
+        progress.note(&format!("{system}: {}", molecules.outline()));
+    }
+    system
+}
+
+fn open(SourceFiles { from, data, keep, .. }: SourceFiles) -> Result<Sources> {
+    Ok(Sources { from: from.as_deref().map(job::open_model).transpose()?, data, keep })
 }
 
 fn folder<'a>(RunOptions { samples, out, shrink }: &'a RunOptions, team: &Team) -> Result<Out<'a>> {

@@ -1,26 +1,18 @@
 //! Results as text.
 
 use crate::job::{
-    Distances, Estimates, Evaluation, Generated, HEAVY_TAIL, Reweighting, Sampled, Standing, Summary, fault,
+    Contents, Distances, Estimates, Evaluation, Generated, Reweighting, Sampled, Standing, Summary, fault,
 };
+use crate::results::{Exported, Findings};
 use crate::sample::OBSERVABLES;
-use crate::stats::Estimate;
+use crate::stats::{Estimate, doubt};
 use crate::target::System;
 use crate::target::hmc::Annealed;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-/// Below this, errors are rough.
-const FEW_EFFECTIVE_SAMPLES: f64 = 100.0;
 /// Further above 1 than chance takes an ESS from the target.
 const IMPOSSIBLE_ESS: f64 = 1.05;
-
-/// With two significant digits of the error.
-fn estimate(Estimate { value, stderr }: Estimate) -> String {
-    let decimals =
-        if stderr.is_normal() { (1.0 - stderr.log10().floor()).clamp(0.0, 12.0) as usize } else { 3 };
-    format!("{value:.decimals$} ± {stderr:.decimals$}")
-}
 
 type Row = (&'static str, String);
 
@@ -39,7 +31,7 @@ fn observables(system: &System, means: &BTreeMap<&str, Estimate>) -> Vec<Row> {
         }
         _ => (["energy", "squared norm", "log L1 norm", "cos norm"], [""; 4]),
     };
-    let row = |((key, name), unit)| Some((name, estimate(*means.get(key)?) + unit));
+    let row = |((key, name), unit)| Some((name, means.get(key)?.to_string() + unit));
     OBSERVABLES.into_iter().zip(names).zip(units).filter_map(row).collect()
 }
 
@@ -51,13 +43,14 @@ fn weighted(system: &System, estimates: &Estimates, samples: u64) -> (Vec<Row>, 
     if let Some(fault) = &estimates.unsupported {
         rows.push(("NO ESTIMATE", format!("{fault}; use more samples or steps")));
     } else {
-        rows.push(("log Z", estimate(estimates.log_z)));
+        rows.push(("log Z", estimates.log_z.to_string()));
+        rows.extend(estimates.free_energy.map(|found| ("−kT·log Z", format!("{found} kJ/mol"))));
         rows.extend(
-            estimates.formation_free_energy.map(|found| ("formation ΔG°", estimate(found) + " kJ/mol")),
+            estimates.formation_free_energy.map(|found| ("formation ΔG°", found.to_string() + " kJ/mol")),
         );
         rows.extend(observables(system, &estimates.observables));
-        rows.extend(estimates.heat_capacity.map(|found| ("heat capacity", estimate(found) + " k_B")));
-        rows.extend(estimates.wall_share.map(|found| ("at the wall", estimate(found.times(100.0)) + " %")));
+        rows.extend(estimates.heat_capacity.map(|found| ("heat capacity", found.to_string() + " k_B")));
+        rows.extend(estimates.wall_share.map(|found| ("at the wall", found.times(100.0).to_string() + " %")));
     }
     let shape = pareto_k.map_or("too few weights to tell".into(), |k| format!("{k:.2}"));
     rows.extend([
@@ -65,14 +58,10 @@ fn weighted(system: &System, estimates: &Estimates, samples: u64) -> (Vec<Row>, 
         ("weight zero", format!("{rejected} rejected, {non_finite} not finite")),
         ("Pareto k", format!("{shape} (the largest weight has {largest_weight_share:.1e} of the sum)")),
     ]);
-    let doubt = match effective < FEW_EFFECTIVE_SAMPLES {
-        true => Some("there are few effective samples"),
-        false => pareto_k.is_some_and(|k| k > HEAVY_TAIL).then_some("the weights have a heavy tail"),
-    };
     let warn = |doubt| {
         ("warning", format!("{doubt}, so the errors above may be too small; use more samples or steps"))
     };
-    (rows, doubt.filter(|_| estimates.unsupported.is_none()).map(warn))
+    (rows, doubt(effective, *pareto_k).filter(|_| estimates.unsupported.is_none()).map(warn))
 }
 
 pub fn sample(system: &System, summary: &Summary) -> String {
@@ -119,6 +108,34 @@ pub fn pending(Standing { system, folder, drawn, pending, summary }: &Standing) 
     }
 }
 
+pub fn findings(findings: &Findings) -> String {
+    findings.rows().into_iter().map(|(name, value)| format!("  {name:<13} {value}\n")).collect()
+}
+
+pub fn export(Exported { frames, distinct, topology }: Exported, out: &Path) -> String {
+    let kind = distinct
+        .map_or("with their weights".into(), |count| format!("of equal weight ({count} different ones)"));
+    let topology =
+        topology.map_or(String::new(), |path| format!(", with the topology in {}", path.display()));
+    format!("{frames} frames {kind}, saved in {}{topology}\n", out.display())
+}
+
+pub fn contents(
+    Contents { frames, atoms: [fewest, most], elements, cell, has_forces }: Contents,
+    path: &Path,
+) -> String {
+    let formula =
+        Vec::from_iter(elements.iter().map(|(element, count)| format!("{element}{count}"))).join(" ");
+    let rows = [
+        ("frames", frames.to_string()),
+        ("atoms", if fewest == most { most.to_string() } else { format!("{fewest} to {most}") }),
+        ("elements", if formula.is_empty() { "not named".into() } else { formula }),
+        ("box", cell.map_or("none".into(), |[a, b, c]| format!("{a:.4} × {b:.4} × {c:.4} nm"))),
+        ("forces", if has_forces { "yes" } else { "no" }.into()),
+    ];
+    table(path.display().to_string(), rows)
+}
+
 pub fn generate(system: &System, summary: &Generated) -> String {
     let Generated { folder: out, samples, sampler, network, device, seconds, .. } = summary;
     let exact = if summary.exact { "exact " } else { "" };
@@ -150,7 +167,7 @@ pub fn evaluate(system: &System, summary: &Evaluation, out: Option<&Path>) -> St
     };
     let mut rows = vec![
         ("out of reach", format!("{out_of_reach}{remark}")),
-        ("mean log q", estimate(summary.log_likelihood)),
+        ("mean log q", summary.log_likelihood.to_string()),
     ];
     rows.extend(
         summary.ess_target_fraction.map(|ess| ("ESS", format!("{:.1}%, from the target", 100.0 * ess))),
@@ -178,7 +195,7 @@ fn annealed(system: &System, Annealed { stats, levels }: &Annealed) -> String {
     let mut rows = match fault(stats) {
         Some(fault) => vec![("NO ESTIMATE", format!("{fault}; use more paths"))],
         None => [
-            vec![("log Z", estimate(stats.log_z()))],
+            vec![("log Z", stats.log_z().to_string())],
             observables(system, &[("energy", stats.mean(0))].into()),
         ]
         .concat(),

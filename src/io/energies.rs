@@ -1,8 +1,9 @@
 //! Numbered energies from another program: a table in text, an array, or extended XYZ.
 
+use super::frames::{self, Expected, Parsed};
+use super::npy;
 use super::text::{self, quote};
 use super::units::EnergyUnit;
-use super::{npy, xyz};
 use crate::{Error, Result, Space};
 use std::path::Path;
 
@@ -11,8 +12,6 @@ const FAILURES: [&str; 9] = ["", "-", "na", "n/a", "none", "null", "fail", "fail
 /// By precedence. A line without any is split at its spaces.
 const DELIMITERS: [char; 3] = [';', '\t', ','];
 const FRAME_TITLES: [&str; 5] = ["frame", "sample", "number", "index", "id"];
-
-type Parsed<T> = std::result::Result<T, String>;
 
 pub struct Entry {
     /// Its line, or its row of an array.
@@ -67,17 +66,19 @@ pub fn read_energies(path: &Path, unit: EnergyUnit, space: Space, elements: &[St
         }
         Some("xyz" | "extxyz") => {
             let mut entries = Vec::new();
-            xyz::read_each(path, space, elements, |frame| {
+            let expected = Expected { space: Some(space), elements: elements.into() };
+            frames::read_each(path, expected, |frame| {
                 let number = frame
                     .value("frame")
                     .ok_or("expected frame=NUMBER in the comment, as frames.xyz has it")?;
-                let entry = Entry::parse(frame.line, &number, &frame.value("energy").unwrap_or_default())?;
-                entries.push(Entry { positions: frame.positions, ..entry });
+                let entry =
+                    Entry::parse(frame.line.unwrap_or(0), number, frame.value("energy").unwrap_or_default())?;
+                entries.push(Entry { positions: frame.positions.clone(), ..entry });
                 Ok(())
             })?;
             entries
         }
-        _ => table(&text::read(path)?, unit).map_err(|problem| Error::file(path, problem))?,
+        _ => table(&text::read(path, u64::MAX)?, unit).map_err(|problem| Error::file(path, problem))?,
     };
     if entries.iter().all(|entry| entry.energy.is_nan()) {
         return Err(Error::file(path, "expected frame numbers with their energies, found no energy"));

@@ -1,11 +1,16 @@
 //! NumPy's `.npy` arrays.
 
 use super::files::Draft;
+use super::frames::{MAX_FILE_ATOMS, Parsed};
 use crate::{Error, Result, Space};
-use npyz::{AutoSerialize, DType, NpyFile, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
-use std::fs::{self, File};
-use std::io::{self, BufWriter};
+use npyz::{AutoSerialize, DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
+use std::fs::File;
+use std::io::{self, BufWriter, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+
+const MAX_HEADER_BYTES: usize = 4096;
+const NUMBERS_PER_READ: usize = 1 << 16;
 
 /// Streams an array of known shape, usually of f32 or f64, to a new file.
 ///
@@ -56,10 +61,128 @@ fn product(lengths: &[u64]) -> Option<u64> {
     lengths.iter().try_fold(1, |product: u64, &length| product.checked_mul(length))
 }
 
+/// Streams the rows of an array of f32 or f64, in either order.
+pub struct NpyReader {
+    file: File,
+    pub shape: Vec<u64>,
+    /// Where the numbers start.
+    start: u64,
+    width: usize,
+    is_big_endian: bool,
+    is_transposed: bool,
+    /// Rows that have been read, the first of which has the number `first`.
+    block: Vec<f64>,
+    first: u64,
+}
+
+impl NpyReader {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::new(File::open(path).map_err(Error::io(path))?).map_err(|problem| Error::file(path, problem))
+    }
+
+    fn new(file: File) -> Parsed<Self> {
+        let unreadable = |error: &dyn std::fmt::Display| {
+            format!("expected an array from numpy.save, but its header is unreadable: {error}")
+        };
+        let mut bytes = Vec::new();
+        (&file).take(MAX_HEADER_BYTES as u64).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+        // The parser would allocate what the header claims, and take long over nested brackets.
+        let (text, length) = match bytes[..] {
+            [0x93, _, _, _, _, _, 1, _, a, b, ..] => (10, u32::from_le_bytes([a, b, 0, 0]) as usize),
+            [0x93, _, _, _, _, _, _, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
+            _ => return Err(unreadable(&"it lacks NumPy's signature")),
+        };
+        let limit =
+            || unreadable(&format!("it is cut short, nested or longer than {MAX_HEADER_BYTES} bytes"));
+        let is_flat =
+            |header: &&[u8]| header[text..].iter().filter(|byte| b"([{".contains(byte)).count() <= 4;
+        let header = bytes.get(..text + length).filter(is_flat).ok_or_else(limit)?;
+        let (start, header) =
+            (header.len() as u64, NpyHeader::from_reader(header).map_err(|error| unreadable(&error))?);
+        let (width, is_big_endian) = match header.dtype() {
+            DType::Plain(kind)
+                if kind.type_char() == TypeChar::Float && [4, 8].contains(&kind.size_field()) =>
+            {
+                (kind.size_field(), kind.endianness() == Endianness::Big)
+            }
+            other => {
+                return Err(format!(
+                    "expected float32 or float64, found {}; convert it with astype(float)",
+                    other.descr()
+                ));
+            }
+        };
+        let (shape, found) = (
+            header.shape().to_vec(),
+            file.metadata().map_err(|error| error.to_string())?.len().saturating_sub(start),
+        );
+        if product(&shape).and_then(|count| count.checked_mul(width)) != Some(found) {
+            return Err(format!(
+                "the header promises shape {shape:?} of {width}-byte numbers, but {found} bytes follow it; the file is \
+                 cut short or damaged, so write or copy it again"
+            ));
+        }
+        let is_transposed = header.order() != Order::C;
+        Ok(Self {
+            file,
+            shape,
+            start,
+            width: width as usize,
+            is_big_endian,
+            is_transposed,
+            block: Vec::new(),
+            first: 0,
+        })
+    }
+
+    /// So many numbers of the file, from that at `place` on.
+    fn numbers(&self, place: u64, count: usize) -> io::Result<Vec<f64>> {
+        let mut bytes = vec![0; count * self.width];
+        self.file.read_exact_at(&mut bytes, self.start + place * self.width as u64)?;
+        if self.is_big_endian {
+            bytes.chunks_exact_mut(self.width).for_each(<[u8]>::reverse);
+        }
+        Ok(match self.width {
+            4 => bytes.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word).into()).collect(),
+            _ => bytes.as_chunks().0.iter().map(|&word| f64::from_le_bytes(word)).collect(),
+        })
+    }
+
+    /// The numbers with this first index, which must be there. Rows in rising order are quick.
+    pub fn row(&mut self, row: u64) -> io::Result<&[f64]> {
+        let (rows, size) = (self.shape[0], self.shape[1..].iter().product::<u64>() as usize);
+        if !(self.first..self.first + (self.block.len() / size) as u64).contains(&row) {
+            let count = (rows - row).min(NUMBERS_PER_READ.div_ceil(size) as u64) as usize;
+            self.first = row;
+            self.block = if self.is_transposed {
+                vec![0.0; count * size]
+            } else {
+                self.numbers(row * size as u64, count * size)?
+            };
+            for column in (0..size).filter(|_| self.is_transposed) {
+                // The file has the same indices, with the first running fastest.
+                let reverse =
+                    |(rest, place): (u64, u64), length: &u64| (rest / length, place * length + rest % length);
+                let place = self.shape[1..].iter().rev().fold((column as u64, 0), reverse).1;
+                let values = self.numbers(place * rows + row, count)?;
+                self.block[column..]
+                    .iter_mut()
+                    .step_by(size)
+                    .zip(values)
+                    .for_each(|(slot, value)| *slot = value);
+            }
+        }
+        Ok(&self.block[(row - self.first) as usize * size..][..size])
+    }
+
+    fn each_row(mut self, mut take: impl FnMut(&[f64]) -> Parsed<()>) -> Parsed<()> {
+        (0..self.shape[0]).try_for_each(|row| take(self.row(row).map_err(|error| error.to_string())?))
+    }
+}
+
 /// The space of an array of frames × dimensions, or of frames × particles × dimensions.
 pub fn read_space(path: &Path) -> Result<Space> {
-    let file = File::open(path).map_err(Error::io(path))?;
-    match *header(file).map_err(|problem| Error::file(path, problem))?.shape() {
+    match NpyReader::open(path)?.shape[..] {
         [_] => Ok(Space::point(1)),
         [_, dim] => Ok(Space::point(dim as usize)),
         [_, atoms, dim] => Ok(Space { atoms: atoms as usize, dim: dim as usize }),
@@ -70,99 +193,59 @@ pub fn read_space(path: &Path) -> Result<Space> {
     }
 }
 
+/// All of an array whose rows have one of these `shapes`.
+fn read_all(path: &Path, shapes: &[&[u64]], expected: &str) -> Result<Vec<f64>> {
+    let (array, mut values) = (NpyReader::open(path)?, Vec::new());
+    if !array.shape.get(1..).is_some_and(|row| shapes.contains(&row)) {
+        return Err(Error::file(path, format!("expected shape {expected}, found {:?}", array.shape)));
+    }
+    let take = |row: &[f64]| {
+        values.extend(row);
+        Ok(())
+    };
+    array.each_row(take).map_err(|problem| Error::file(path, problem)).map(|()| values)
+}
+
 /// One number for each frame. They may be infinite.
 pub fn read_numbers(path: &Path) -> Result<Vec<f64>> {
-    read_array(path, |shape| match shape {
-        [_] | [_, 1] => Ok(()),
-        _ => Err(format!("expected shape [N], with one number for each frame, found {shape:?}")),
-    })
+    read_all(path, &[&[], &[1]], "[N], with one number for each frame")
 }
 
 /// A frame's number and a value, in turns.
 pub(super) fn read_pairs(path: &Path) -> Result<Vec<f64>> {
-    read_array(path, |shape| match shape {
-        [_, 2] => Ok(()),
-        _ => Err(format!(
-            "expected shape [N, 2], with a frame's number and its energy in each row, found {shape:?}"
-        )),
-    })
+    read_all(path, &[&[2]], "[N, 2], with a frame's number and its energy in each row")
 }
 
-pub(super) fn read(path: &Path, space: Space) -> Result<Vec<f64>> {
+/// Frames × atoms × dimensions or frames × coordinates, or a single frame in either form. Without a space, they are
+/// of atoms in three dimensions.
+pub(super) fn read_frames(
+    file: File,
+    space: Option<Space>,
+    take: impl FnMut(&[f64]) -> Parsed<()>,
+) -> Parsed<()> {
+    let mut array = NpyReader::new(file)?;
+    let found = array.shape.clone();
+    let atoms = match found[..] {
+        [atoms, 3] | [_, atoms, 3] => atoms,
+        [.., coordinates] => coordinates / 3,
+        [] => 0,
+    };
+    let space = space.unwrap_or(Space { atoms: (atoms as usize).clamp(1, MAX_FILE_ATOMS), dim: 3 });
     let [atoms, dim, coordinates] = [space.atoms, space.dim, space.coordinates()].map(|count| count as u64);
     let is_frame = |shape: &[u64]| {
         shape == [atoms, dim] || shape == [coordinates] || (shape.is_empty() && coordinates == 1)
     };
-    let values = read_array(path, |shape| match is_frame(shape) || shape.get(1..).is_some_and(is_frame) {
-        true => Ok(()),
-        false if space.is_point() => Err(format!("expected shape [N, {dim}] for N points, found {shape:?}")),
-        false => Err(format!(
-            "expected shape [N, {atoms}, {dim}] or [N, {coordinates}] for N frames of {atoms} atoms, found {shape:?}"
-        )),
-    })?;
-    let Some(index) = values.iter().position(|value| !value.is_finite()) else { return Ok(values) };
-    let (frame, atom) = (index / space.coordinates(), index % space.coordinates() / space.dim);
-    let found = values[index];
-    Err(Error::file(
-        path,
-        format!("frame {frame}, atom {atom} (both from 0): expected finite coordinates, found {found}"),
-    ))
-}
-
-/// A value, or what is wrong with a file.
-type Parsed<T> = std::result::Result<T, String>;
-
-fn read_array(path: &Path, check_shape: impl Fn(&[u64]) -> Parsed<()>) -> Result<Vec<f64>> {
-    let bytes = fs::read(path).map_err(Error::io(path))?;
-    parse(&bytes, check_shape).map_err(|problem| Error::file(path, problem))
-}
-
-fn header(reader: impl io::Read) -> Parsed<NpyHeader> {
-    NpyHeader::from_reader(reader)
-        .map_err(|error| format!("expected an array from numpy.save, but its header is unreadable: {error}"))
-}
-
-fn parse(mut bytes: &[u8], check_shape: impl Fn(&[u64]) -> Parsed<()>) -> Parsed<Vec<f64>> {
-    let header = header(&mut bytes)?;
-    let shape = header.shape().to_vec();
-    check_shape(&shape)?;
-    let width = match header.dtype() {
-        DType::Plain(kind) if kind.type_char() == TypeChar::Float && [4, 8].contains(&kind.size_field()) => {
-            kind.size_field()
+    match found.get(1..).is_some_and(is_frame) {
+        true => {}
+        false if is_frame(&found) => array.shape.insert(0, 1),
+        false if space.is_point() => {
+            return Err(format!("expected shape [N, {dim}] for N points, found {found:?}"));
         }
-        other => {
-            let found = other.descr();
-            return Err(format!("expected float32 or float64, found {found}; convert it with astype(float)"));
+        false => {
+            return Err(format!(
+                "expected shape [N, {atoms}, {dim}] or [N, {coordinates}] for N frames of {atoms} atoms, found {found:?}"
+            ));
         }
-    };
-    if product(&shape).and_then(|count| count.checked_mul(width)) != Some(bytes.len() as u64) {
-        return Err(format!(
-            "the header promises shape {shape:?} of {width}-byte numbers, but {} bytes follow it; the file is \
-             cut short or damaged, so write or copy it again",
-            bytes.len()
-        ));
     }
-    decode(NpyFile::with_header(header, bytes), width).map_err(|error| error.to_string())
-}
-
-/// The values of an array of `width`-byte floats, in row-major order.
-fn decode(file: NpyFile<&[u8]>, width: u64) -> io::Result<Vec<f64>> {
-    let (shape, strides, order) = (file.shape().to_vec(), file.strides().to_vec(), file.order());
-    let values: Vec<f64> = if width == 4 {
-        file.into_vec::<f32>()?.into_iter().map(f64::from).collect()
-    } else {
-        file.into_vec()?
-    };
-    if order == Order::C {
-        return Ok(values);
-    }
-    let stored_at = |mut index: u64| {
-        let mut offset = 0;
-        for (length, stride) in shape.iter().zip(&strides).rev() {
-            offset += index % length * stride;
-            index /= length;
-        }
-        offset as usize
-    };
-    Ok((0..values.len() as u64).map(|index| values[stored_at(index)]).collect())
+    array.each_row(take)
 }

@@ -1,5 +1,7 @@
 //! Other programs' units, in nm and kJ/mol (CODATA 2022).
 
+/// In one nm.
+pub const ANGSTROMS: f64 = 10.0;
 pub const BOHR: f64 = 0.052_917_721_054_4;
 pub const HARTREE: f64 = 2_625.499_639_479;
 pub const ELECTRONVOLT: f64 = 96.485_332_123_31;

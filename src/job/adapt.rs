@@ -4,10 +4,11 @@ use super::fit::{Fitting, check_minutes, stages};
 use super::frames::Purpose;
 use super::pool::{Pool, Round};
 use super::stage::Records;
-use super::train::{JOURNAL, Material};
+use super::train::{JOURNAL, KEPT, Material};
 use super::trajectory::{Trajectory, read_held_out};
 use super::vouch::Reserve;
-use super::{Frames, Job, LossSettings, Recipe};
+use super::{Frames, Job, LossSettings, Recipe, Sources};
+use crate::autograd::OptimiserSettings;
 use crate::backend::{Backend, Noise, workers};
 use crate::error::require;
 use crate::io::{self, Folder, Journal, Parts, Plan};
@@ -16,7 +17,7 @@ use crate::outside::{Evaluated, Oracle, Service};
 use crate::sample::{Jacobian, Sampler, Samples, Scales, Test};
 use crate::target::{Molecules, System};
 use crate::train::Data;
-use crate::{Progress, Result};
+use crate::{Error, Progress, Result};
 use std::collections::HashSet;
 use std::path::Path;
 use std::time::Instant;
@@ -26,6 +27,8 @@ const CALLS: std::ops::RangeInclusive<u64> = 200..=10_000_000;
 const ROUNDS: (u32, u64) = (6, 100);
 /// A network sees an effective frame at most so often in a round, or it would learn the frames by heart.
 const PASSES: f64 = 100.0;
+/// The same for one that starts from nothing.
+const FIRST_PASSES: f64 = 1000.0;
 const FEWEST_STEPS: u64 = 20;
 /// Of a new network's learning rate.
 const CAUTION: f64 = 0.5;
@@ -36,9 +39,7 @@ pub struct Adapting<'a> {
     pub service: Service,
     /// The most energy calls.
     pub calls: u64,
-    /// A trajectory to train on.
-    pub data: Option<&'a Path>,
-    /// Another, to measure the bias on.
+    /// A trajectory to measure the bias on.
     pub held_out: Option<&'a Path>,
 }
 
@@ -67,25 +68,31 @@ pub(super) fn route(model: &Model) -> Result<Route> {
 impl<B: Backend> Job<'_, B> {
     /// Writes a model of `system` with the outside energy to the new file `out`, and all energies that it paid for
     /// to `out.xyz`.
-    pub fn adapt(&self, system: System, from: &Model, adapting: Adapting, out: &Path) -> Result<Model> {
-        let Adapting { fitting, ref service, calls, data, held_out } = adapting;
+    pub fn adapt(
+        &self,
+        system: System,
+        Sources { from, data, keep }: Sources,
+        adapting: Adapting,
+        out: &Path,
+    ) -> Result<Model> {
+        let Adapting { fitting, ref service, calls, held_out } = adapting;
         let (system, Fitting { minutes, forces, seed }) = (system.with_outside_energy()?, fitting);
         let (molecules, is_served) = (system.molecules()?, service.address.is_some());
-        require!(
-            from.system.clone().at(system.temperature())?.with_outside_energy()? == system,
-            "the model to start from is of {}, but this run is of {system}",
-            from.system
-        );
+        if let Some(from) = &from {
+            require!(
+                from.system.clone().at(system.temperature())?.with_outside_energy()? == system,
+                "the model to start from is of {}, but this run is of {system}",
+                from.system
+            );
+            from.trained(Role::Denoiser).and(route(from))?;
+        }
         require!(
             is_served || data.is_some(),
             "a fit needs clients (--energy ipi) or a trajectory (--data FILE)"
         );
         require!(CALLS.contains(&calls), "--calls must be from {} to {}", CALLS.start(), CALLS.end());
-        check_minutes(minutes)
-            .and(service.check(molecules))
-            .and(from.trained(Role::Denoiser))
-            .and(route(from))?;
-        let data = data.map(|path| Trajectory::read(molecules, path)).transpose()?;
+        check_minutes(minutes).and(service.check(molecules))?;
+        let data = data.map(|path| Trajectory::read(molecules, &path, keep.unwrap_or(KEPT))).transpose()?;
         let held_out = held_out.map(|path| read_held_out(molecules, path)).transpose()?;
         if let (Some(data), Some(held_out)) = (&data, &held_out) {
             let (n, bits) = (system.space().coordinates(), |x: f32| x.to_bits());
@@ -102,12 +109,23 @@ impl<B: Backend> Job<'_, B> {
         }
         let settings = serde_json::json!({
             "system": system.to_string(), "minutes": minutes, "forces": forces, "seed": seed,
-            "calls": is_served.then_some(calls), "cell": service.cell, "from_checksum": from.fingerprint()?,
+            "calls": is_served.then_some(calls), "cell": service.cell,
+            "system_checksum": system.fingerprint(), "from_checksum": from.as_ref().map(Model::fingerprint).transpose()?,
             "data_checksum": data.as_ref().map(|data| io::fingerprint(bytemuck::cast_slice(&data.frames))),
             "held_out_checksum": held_out.as_ref().map(Frames::fingerprint),
         });
-        let (mut model, paid) =
-            (Model { system: system.clone(), ..from.clone() }, out.with_added_extension("xyz"));
+        let mut model = match (from, &data) {
+            (Some(from), _) => Model { system: system.clone(), ..from },
+            (None, Some(data)) => {
+                Model::untrained(system.clone(), &Vec::from_iter(data.frames.iter().map(|&x| x.into())))?
+            }
+            (None, None) => {
+                return Err(Error::Invalid(
+                    "--energy needs a start: a model (--from MODEL) or a trajectory (--data FILE)".into(),
+                ));
+            }
+        };
+        let paid = out.with_added_extension("xyz");
         let work = |folder: &mut Folder| {
             // An export from an earlier start may be there.
             self.team.lead(|| {
@@ -207,12 +225,13 @@ impl<B: Backend> Job<'_, B> {
         let jumps =
             model.networks.get(&Role::Finished).and_then(|trained| trained.route.as_ref()).map(Route::steps);
         let finish = Recipe { loss: jumps.map_or(finish.loss, LossSettings::finished), ..finish };
-        let mut recipes = [denoiser, finish].map(|recipe| Recipe { network: None, ..recipe });
-        recipes.iter_mut().for_each(|recipe| recipe.optimiser.learning_rate *= CAUTION);
+        let is_new = model.networks.is_empty();
+        let recipes =
+            [denoiser, finish].map(|recipe| Recipe { network: recipe.network.filter(|_| is_new), ..recipe });
         let (mut pool, mut shares, mut pace) = (Pool::default(), shares(calls), None);
         if data.is_some() && calls > 0 {
-            // The trajectory's round comes first, and takes the time of the next.
-            shares.insert(0, shares[0]);
+            // The trajectory's round comes first. It takes the time of the next or, for a new model, of all others.
+            shares.insert(0, if is_new { 1.0 } else { shares[0] });
         }
         let all: f64 = shares.iter().sum();
         for (number, share) in (1..).zip(&shares) {
@@ -254,14 +273,20 @@ impl<B: Backend> Job<'_, B> {
                         / self.shared_step(bench.journal, "timing", costs)?.stages.iter().sum::<f64>(),
                 );
             }
+            let (passes, caution) =
+                if is_new && number == 1 { (FIRST_PASSES, 1.0) } else { (PASSES, CAUTION) };
             for usual in &recipes {
-                let most = PASSES * pool.effective(power) / usual.batch as f64;
+                let most = passes * pool.effective(power) / usual.batch as f64;
                 let steps = (pace.unwrap_or(1.0) * usual.steps as f64 * share / all).min(most) as u64;
                 let recipe = Recipe {
                     seed: Noise { seed: usual.seed, draw: number, first: 0 }.key(),
                     steps: steps.max(FEWEST_STEPS),
                     frames: frames.len() / model.space().coordinates(),
                     forces: forces.is_some(),
+                    optimiser: OptimiserSettings {
+                        learning_rate: caution * usual.optimiser.learning_rate,
+                        ..usual.optimiser
+                    },
                     ..usual.clone()
                 };
                 self.train_kept(

@@ -191,7 +191,7 @@ impl Awaiting {
                     number,
                     positions: cell.place(&frame).collect(),
                     cell: Some(cell.0),
-                    result: None,
+                    ..XyzFrame::default()
                 }
                 .write(file, &self.system.elements)?;
             }

@@ -1,7 +1,8 @@
 //! How far unweighted samples are from frames of the target.
 
+use super::data::read_centred;
 use super::draw_frames;
-use super::frames::{Purpose, read_centred};
+use super::frames::Purpose;
 use crate::error::require;
 use crate::io::Journal;
 use crate::stats::{MAX_MATCHED, squared_wasserstein};

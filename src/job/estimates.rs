@@ -1,15 +1,13 @@
 //! What a run's weights say, and whether they can say it.
 
 use crate::sample::{OBSERVABLES, WALL, energy_variance};
-use crate::stats::{Estimate, WeightedStats};
+use crate::stats::{Estimate, HEAVY_TAIL, WeightedStats};
 use crate::target::System;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
 /// With fewer, an error is itself too uncertain to stand for one.
 const FEWEST_EFFECTIVE_SAMPLES: f64 = 30.0;
-/// Above this Pareto k, the weights that a run has not met can outweigh its errors.
-pub const HEAVY_TAIL: f64 = 0.7;
 /// The k has no scale, and nearly equal weights may have a high one. A tail counts once its largest weight
 /// makes up this share of `Σw²`.
 const DOMINANT: f64 = 0.1;
@@ -29,6 +27,8 @@ pub struct Estimates {
     pub pareto_k: Option<f64>,
     pub largest_weight_share: f64,
     pub log_z: Estimate,
+    /// `−kT·log Z`, of molecules.
+    pub free_energy: Option<Estimate>,
     pub observables: BTreeMap<&'static str, Estimate>,
     /// `Var(E)/(kT)²`, of a system with a temperature.
     pub heat_capacity: Option<Estimate>,
@@ -76,6 +76,10 @@ impl Estimates {
             pareto_k: stats.pareto_k(),
             largest_weight_share: stats.largest_share(),
             log_z: shown(stats.log_z()),
+            free_energy: system
+                .molecules()
+                .ok()
+                .map(|_| shown(stats.log_z().times(-system.thermal_energy()))),
             observables: means(stats).into_iter().map(|(name, mean)| (name, shown(mean))).collect(),
             heat_capacity: system.temperature().map(|_| shown(heat_capacity)),
             formation_free_energy: formation.map(shown),

@@ -1,6 +1,6 @@
 //! A model's density at frames of the target.
 
-use super::frames::read_centred;
+use super::data::read_centred;
 use super::run::{FORMAT_VERSION, save};
 use super::{Job, MIN_FRAMES};
 use crate::Result;

@@ -12,6 +12,7 @@ use crate::error::require;
 use crate::io::{Folder, Journal, Plan};
 use crate::model::{Certificate, Model, Role};
 use crate::nets::{Architecture, Kind};
+use crate::results::write_training;
 use crate::target::{Custom, System};
 use crate::train::Data;
 use crate::{Error, Result, io};
@@ -151,6 +152,7 @@ impl<B: Backend> Job<'_, B> {
                 model
             }
         };
+        self.team.lead(|| write_training(&model, &out.with_added_extension("html")))?;
         folder.remove(is_spent)?;
         folder.discard().map(|()| model)
     }

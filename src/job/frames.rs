@@ -3,8 +3,8 @@
 use crate::backend::Noise;
 use crate::error::require;
 use crate::io::Journal;
+use crate::target::System;
 use crate::target::hmc::{self, Draws};
-use crate::target::{System, Target, energies, thermal_reach};
 use crate::{Error, Progress, Result, io};
 use std::path::Path;
 
@@ -80,65 +80,4 @@ pub(super) fn system_of(path: &Path) -> Result<System> {
     let system = System::Data(io::read_space(path)?);
     system.validate().map_err(|problem| Error::file(path, problem))?;
     Ok(system)
-}
-
-/// As the file has them, in the system's unit.
-pub fn read_frames(system: &System, path: &Path) -> Result<Vec<f64>> {
-    match system {
-        System::Molecules(molecules) => io::read_frames(path, system.space(), &molecules.elements),
-        _ => require_array(path).and_then(|()| io::read_frames(path, system.space(), &[])),
-    }
-}
-
-/// Centred.
-pub(super) fn read_centred(system: &System, path: &Path) -> Result<Vec<f64>> {
-    let mut frames = read_frames(system, path)?;
-    system.space().centre(&mut frames);
-    Ok(frames)
-}
-
-pub(super) fn read_training_frames(system: &System, path: &Path) -> Result<Vec<f64>> {
-    let frames = read_centred(system, path)?;
-    check_training_frames(system, &frames, path).map(|()| frames)
-}
-
-pub(super) fn check_training_frames(system: &System, frames: &[f64], path: &Path) -> Result<()> {
-    let count = frames.len() / system.space().coordinates();
-    if count < MIN_FRAMES {
-        return Err(Error::file(
-            path,
-            format!("training needs at least {MIN_FRAMES} frames, and this file has {count}"),
-        ));
-    }
-    if let (Ok(target), Some(start)) = (system.target(), system.start()) {
-        check_energies(system, (target, &start), frames).map_err(|problem| Error::file(path, problem))?;
-    }
-    Ok(())
-}
-
-/// Refuses a frame that no thermal motion reaches.
-fn check_energies(
-    system: &System,
-    (target, start): (&dyn Target, &[f64]),
-    frames: &[f64],
-) -> std::result::Result<(), String> {
-    let limit = energies(target, start)[0] + thermal_reach(target);
-    let energies = energies(target, frames);
-    let Some(index) = energies.iter().position(|energy| energy.is_nan() || *energy > limit) else {
-        return Ok(());
-    };
-    let (unit, advice) = match system {
-        System::Molecules(molecules) => (
-            " kJ/mol",
-            format!(
-                "the unit (nm in .npy, ångström in XYZ), the order of the atoms ({}) and that no periodic box splits the frame",
-                molecules.elements.join(" ")
-            ),
-        ),
-        _ => ("", "the unit, and that the frames are of this system".into()),
-    };
-    Err(format!(
-        "frame {index} (from 0) has an energy of {:.3e}{unit}, which {system} does not reach; check {advice}",
-        energies[index]
-    ))
 }

@@ -171,6 +171,7 @@ impl<B: Backend> Job<'_, B> {
         let mut folder =
             self.claim(out.into(), (&model.system, None), Plan::new("generate", settings), samples)?;
 
+        folder.update(|ledger| ledger.chosen = serde_json::json!({ "system": model.system }))?;
         let (space, energies) = (model.space(), model.system.target().is_ok());
         let layout =
             Layout { space, samples, shard: Shard::WHOLE, positions: true, log_weights: false, energies };

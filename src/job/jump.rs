@@ -1,7 +1,7 @@
 //! One jump of given frames along the ODE, towards the data or away from it.
 
 use super::Job;
-use super::frames::read_centred;
+use super::data::read_centred;
 use crate::Result;
 use crate::autograd::Tape;
 use crate::backend::{Backend, Mode, Precision, spread};

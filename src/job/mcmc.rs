@@ -66,7 +66,10 @@ pub fn mcmc(
         }
         Some(_) => {}
     }
-    let plan = Plan::new("mcmc", serde_json::json!({ "system": system.to_string(), "seed": seed }));
+    let plan = Plan::new(
+        "mcmc",
+        serde_json::json!({ "system": system.to_string(), "system_checksum": system.fingerprint(), "seed": seed }),
+    );
     let mut folder = Folder::claim(&ALONE, &path, plan, samples as u64)?;
     // The chains stay as they were set up for the first count.
     let first = folder.ledger.chosen.as_u64().map_or(samples, |first| first as usize);

@@ -4,12 +4,14 @@ mod adapt;
 mod awaiting;
 mod budget;
 mod corpus;
+mod data;
 mod distance;
 mod estimates;
 mod evaluate;
 mod fit;
 mod frames;
 mod generate;
+mod inspect;
 mod jump;
 mod loss;
 mod mcmc;
@@ -33,12 +35,14 @@ mod weigh;
 
 pub use adapt::Adapting;
 pub use corpus::Corpus;
+pub use data::{read_checked, read_frames, read_kept};
 pub use distance::{Distances, wasserstein};
-pub use estimates::{Estimates, HEAVY_TAIL, fault};
+pub use estimates::{Estimates, fault};
 pub use evaluate::{Evaluating, Evaluation};
 pub use fit::{Fitting, check_minutes};
-pub use frames::{Frames, MIN_FRAMES, draw_frames, read_frames, require_array};
+pub use frames::{Frames, MIN_FRAMES, draw_frames, require_array};
 pub use generate::{Generated, Generating, Generation};
+pub use inspect::{Contents, inspect};
 pub use jump::Jumping;
 pub use loss::LossSettings;
 pub use mcmc::{Sampled, mcmc, save_points};
@@ -59,7 +63,6 @@ use crate::error::require;
 use crate::io::{Journal, Worker};
 use crate::model::Model;
 use crate::nets::Design;
-use crate::target::System;
 use crate::team::{ALONE, Team};
 use crate::{Progress, Result};
 use serde::{Serialize, de::DeserializeOwned};
@@ -122,9 +125,4 @@ impl<'a, B: Backend> Job<'a, B> {
         let value = compute()?;
         self.team.lead(|| journal.keep(label, &value).and_then(|()| journal.sync()).map(|()| value))
     }
-}
-
-/// A built-in system, at its own temperature unless one is given.
-pub fn system(name: &str, temperature: Option<f64>) -> Result<System> {
-    System::builtin(name)?.at(temperature)
 }

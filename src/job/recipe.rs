@@ -3,6 +3,8 @@
 use super::LossSettings;
 use crate::autograd::OptimiserSettings;
 use crate::error::require;
+use crate::import::{self, Overrides};
+use crate::io::text::read_toml;
 use crate::nets::{Architecture, Kind};
 use crate::target::System;
 use crate::{Error, Result};
@@ -80,16 +82,26 @@ fn default_forces() -> bool {
 
 impl Recipe {
     pub fn load(path: &Path) -> Result<Self> {
-        let text = std::fs::read_to_string(path).map_err(Error::io(path))?;
-        let recipe: Self =
-            toml::from_str(&text).map_err(|problem| Error::file(path, problem.to_string().trim_end()))?;
+        let mut recipe: Self = read_toml(path)?;
+        // A system's file lies beside the recipe.
+        if let Some(name) = recipe.system.as_mut().filter(|name| import::is_system_file(name.as_ref())) {
+            *name = path.parent().unwrap_or(path).join(&name).to_string_lossy().into();
+        }
         recipe.validate().map_err(|problem| Error::file(path, problem))?;
         Ok(recipe)
     }
 
     pub fn system(&self) -> Result<Option<System>> {
         require!(self.system.is_some() || self.temperature.is_none(), "a `temperature` needs a `system`");
-        self.system.as_ref().map(|name| super::system(name, self.temperature)).transpose()
+        self.system
+            .as_ref()
+            .map(|name| {
+                super::open_system(
+                    name.as_ref(),
+                    Overrides { temperature: self.temperature, ..Overrides::default() },
+                )
+            })
+            .transpose()
     }
 
     pub fn validate(&self) -> Result<()> {

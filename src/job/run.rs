@@ -6,6 +6,7 @@ use crate::backend::{Backend, Precision, workers};
 use crate::error::require;
 use crate::io::{self, Folder, NpyWriter};
 use crate::model::Model;
+use crate::results::{Finished, Measures, REPORT};
 use crate::run::{Drawing, Layout, SUMMARY, Store, Totals};
 use crate::sample::{Sampler, Samples};
 use crate::team::Team;
@@ -21,11 +22,18 @@ fn text(summary: &impl Serialize) -> String {
     serde_json::to_string_pretty(summary).expect("a summary's keys are text") + "\n"
 }
 
-/// Unless it is there.
+/// With the report, unless they are there.
 pub(super) fn write_summary(folder: &Path, summary: &impl Serialize) -> Result<()> {
     let (path, text) = (folder.join(SUMMARY), text(summary));
     let is_there = std::fs::read(&path).is_ok_and(|old| old == text.as_bytes());
-    if is_there { Ok(()) } else { io::replace(&path, |file| file.write_all(text.as_bytes())) }
+    if !is_there {
+        io::replace(&path, |file| file.write_all(text.as_bytes()))?;
+    }
+    if is_there && folder.join(REPORT).exists() {
+        Ok(())
+    } else {
+        Finished::open(folder)?.report(&Measures::default()).map(drop)
+    }
 }
 
 /// Writes the summary of a folder whose arrays are whole, and marks the run as finished.

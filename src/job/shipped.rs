@@ -1,5 +1,7 @@
-//! The models that come with the program.
+//! The models that come with the program, and what the names of models and systems stand for.
 
+use crate::error::require;
+use crate::import::{self, Overrides};
 use crate::model::Model;
 use crate::target::System;
 use crate::{Error, Result};
@@ -36,11 +38,19 @@ pub fn open_model(name: &Path) -> Result<Model> {
     }
 }
 
-/// A built-in system, or else that of a model file.
-pub fn open_system(name: &Path, temperature: Option<f64>) -> Result<System> {
+/// A built-in system, one of a user's files, or else that of a model file.
+pub fn open_system(name: &Path, overrides: Overrides) -> Result<System> {
     let system = match System::builtin(&name.to_string_lossy()) {
+        Err(_) if import::is_system_file(name) => {
+            return import::read(name, overrides).map(System::Molecules);
+        }
         Err(_) if name.is_file() => Model::load(name)?.system,
         builtin => builtin?,
     };
+    let Overrides { structure, temperature, wall } = overrides;
+    require!(
+        structure.is_none() && wall.is_none(),
+        "--structure and --wall are for a system in a file, and not for {system}"
+    );
     system.at(temperature)
 }

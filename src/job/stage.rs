@@ -18,6 +18,8 @@ use std::time::Instant;
 pub(super) const STATE: &str = "state.bin";
 pub(super) const CHECKPOINT: &str = "checkpoint.safetensors";
 const LOG: &str = "loss.csv";
+/// Of each curve in a model's history.
+const CURVE_POINTS: usize = 100;
 
 /// Where a stage keeps what it has reached so far.
 #[derive(Clone, Copy)]
@@ -37,6 +39,23 @@ struct State {
     reported: u64,
     seconds: f64,
     hardware: BTreeSet<String>,
+}
+
+/// Some columns of a log, each as pairs of a step and a value. Those of many lines are averaged.
+fn curves(log: &str) -> serde_json::Value {
+    let lines = Vec::from_iter(log.lines().map(|line| Vec::from_iter(line.split(','))));
+    let curve = |column: usize| {
+        let point = |line: &Vec<&str>| {
+            Some([line[0].parse::<f64>().ok()?, line[column].parse().ok().filter(|x: &f64| x.is_finite())?])
+        };
+        let points = Vec::from_iter(lines.iter().filter_map(point));
+        let mean = |some: &[[f64; 2]]| {
+            [0, 1].map(|axis| some.iter().map(|point| point[axis]).sum::<f64>() / some.len() as f64)
+        };
+        let rounded = |[step, value]: [f64; 2]| (step as u64, format!("{value:.3e}").parse::<f64>().ok());
+        Vec::from_iter(points.chunks(points.len().div_ceil(CURVE_POINTS).max(1)).map(mean).map(rounded))
+    };
+    [2, 3, 5, 6].into_iter().map(|column| (lines[0][column], serde_json::json!(curve(column)))).collect()
 }
 
 impl Records<'_> {
@@ -164,6 +183,12 @@ impl<B: Backend> Job<'_, B> {
                     .extend(distances.map(|distance| distance.map_or(",".into(), |x| format!(",{x:.4e}"))));
                 state.log.push('\n');
                 if step == steps {
+                    let mut model = model;
+                    model
+                        .history
+                        .last_mut()
+                        .into_iter()
+                        .for_each(|stage| stage.settings["curves"] = curves(&state.log));
                     records.map_or(Ok(()), |records| records.show(&model, &state.log))?;
                     break model;
                 }

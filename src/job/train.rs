@@ -1,6 +1,7 @@
 //! Training one network from a recipe, and the frames that it is trained on.
 
-use super::frames::{Purpose, read_training_frames};
+use super::data::read_checked;
+use super::frames::Purpose;
 use super::stage::{CHECKPOINT, Records, STATE};
 use super::{Job, Recipe, draw_frames};
 use crate::backend::Backend;
@@ -8,6 +9,7 @@ use crate::error::require;
 use crate::io::{Folder, Journal, Plan};
 use crate::model::Model;
 use crate::outside::Receipts;
+use crate::results::{REPORT, write_training};
 use crate::target::System;
 use crate::train::Data;
 use crate::{Error, Result, io};
@@ -17,6 +19,8 @@ pub(super) const JOURNAL: &str = "journal.bin";
 /// Frames kept from training, to measure the samples by. Of a user's file, it is at most a twentieth.
 const HELD_OUT: usize = 1000;
 const HELD_OUT_SHARE: usize = 20;
+/// The most frames that are kept of a file, unless the user says.
+pub(super) const KEPT: usize = 1_000_000;
 
 /// Where training starts, besides its recipe.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +29,8 @@ pub struct Sources {
     pub from: Option<Model>,
     /// A file of training frames, in place of HMC.
     pub data: Option<PathBuf>,
+    /// The most frames to keep of it.
+    pub keep: Option<usize>,
 }
 
 /// The sources, read and checked.
@@ -35,16 +41,23 @@ pub(super) struct Start {
 }
 
 impl Start {
-    pub fn new(system: System, Sources { from, data }: Sources) -> Result<Self> {
+    pub fn new(system: System, Sources { from, data, keep }: Sources) -> Result<Self> {
         if let Some(other) = from.as_ref().map(|model| &model.system) {
-            require!(*other == system, "the model to start from is of {other}, but this run is of {system}");
+            require!(
+                *other == system,
+                "the model to start from is of {other}, but this run is of {}{system}",
+                if other.to_string() == system.to_string() { "another " } else { "" }
+            );
         }
-        let frames = data.map(|path| read_training_frames(&system, &path)).transpose()?;
+        let frames = data
+            .map(|path| read_checked(&system, &path, keep.unwrap_or(KEPT)).map(|kept| kept.frames))
+            .transpose()?;
         Ok(Self { system, from, frames })
     }
 
     /// That of a command with these `settings` besides.
     pub fn plan(&self, command: &str, mut settings: serde_json::Value) -> Result<Plan> {
+        settings["system_checksum"] = self.system.fingerprint().into();
         settings["from_checksum"] = self.from.as_ref().map(Model::fingerprint).transpose()?.into();
         settings["data_checksum"] =
             self.frames.as_ref().map(|frames| io::fingerprint(bytemuck::cast_slice(frames))).into();
@@ -91,6 +104,7 @@ impl<B: Backend> Job<'_, B> {
                     model
                 }
             };
+        self.team.lead(|| write_training(&model, &out.join(REPORT)))?;
         folder.finish()?;
         folder.remove(is_spent).map(|()| model)
     }

@@ -1,9 +1,11 @@
 //! A user's trajectory of an outside energy.
 
 use super::corpus::{check_virials, effective};
-use super::frames::{Frames, check_training_frames};
+use super::data::{Kept, read_checked};
+use super::frames::Frames;
+use super::train::KEPT;
 use crate::target::{Molecules, System, Target};
-use crate::{Error, Result, io};
+use crate::{Error, Result};
 use std::path::Path;
 
 /// A held-out frame that the wall costs more kT than this is no frame of the walled system.
@@ -27,20 +29,14 @@ pub(super) fn squared_norms(frames: &[f64], coordinates: usize) -> Vec<f64> {
 }
 
 impl Trajectory {
-    pub fn read(system: &Molecules, path: &Path) -> Result<Self> {
+    pub fn read(system: &Molecules, path: &Path, most: usize) -> Result<Self> {
         let (space, n) = (system.space(), system.space().coordinates());
-        let io::Stored { mut frames, forces, is_drawn } = io::read_trajectory(path, space, &system.elements)?;
+        let Kept { frames, forces, is_drawn, .. } =
+            read_checked(&System::Molecules(system.clone()), path, most)?;
         if is_drawn {
             return Err(Error::file(path, "expected a trajectory in equilibrium, found a model's samples"));
         }
-        space.centre(&mut frames);
-        // The force field is near enough to tell a wrong unit or order.
-        check_training_frames(
-            &System::Molecules(Molecules { outside: false, wall: None, ..system.clone() }),
-            &frames,
-            path,
-        )?;
-        let forces = forces.filter(|forces| forces.iter().any(|&force| force != 0.0));
+        let forces = Some(forces).filter(|forces| forces.iter().any(|&force| force != 0.0));
         if let Some(forces) = &forces {
             let virial =
                 |(x, force): (&[f64], &[f64])| -x.iter().zip(force).map(|(x, force)| x * force).sum::<f64>();
@@ -56,7 +52,7 @@ impl Trajectory {
 /// Frames to measure a bias on.
 pub(super) fn read_held_out(system: &Molecules, path: &Path) -> Result<Frames> {
     let (Trajectory { frames, independence, .. }, n) =
-        (Trajectory::read(system, path)?, system.space().coordinates());
+        (Trajectory::read(system, path, KEPT)?, system.space().coordinates());
     let walls = frames.chunks_exact(n).zip(system.wall_terms(&frames).0);
     let within = walls.filter(|(_, wall)| *wall < BEYOND_WALL * system.thermal_energy());
     let frames: Vec<f64> = within.flat_map(|(frame, _)| frame).map(|&x| x.into()).collect();

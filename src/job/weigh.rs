@@ -1,7 +1,7 @@
 //! Estimates from another generator's samples.
 
 use super::Estimates;
-use super::frames::read_centred;
+use super::data::read_centred;
 use super::run::{FORMAT_VERSION, save};
 use crate::sample::{Samples, observe};
 use crate::target::System;

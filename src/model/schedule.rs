@@ -3,7 +3,7 @@
 use super::{MAX_NOISE, Role};
 use crate::Result;
 use crate::error::require;
-use crate::stats::Estimate;
+use crate::stats::{Estimate, Histogram};
 use serde::{Deserialize, Serialize};
 use std::f64::consts::FRAC_PI_2;
 
@@ -74,6 +74,9 @@ pub struct Certificate {
     /// If the frames are of an outside energy.
     #[serde(default)]
     pub signature: Option<Signature>,
+    /// Of the frames, for a run to be compared with.
+    #[serde(default)]
+    pub reference: Vec<Histogram>,
 }
 
 /// What tells a run whether its outside energy is the one that a bias was measured for.
@@ -104,7 +107,16 @@ impl Signature {
 impl Certificate {
     /// One that vouches for nothing.
     pub fn unmeasured(route: Route) -> Self {
-        Self { route, frames: 0, failures: 0, leak: 0.0, bias_bound: 1.0, ess_fraction: 0.0, signature: None }
+        Self {
+            route,
+            frames: 0,
+            failures: 0,
+            leak: 0.0,
+            bias_bound: 1.0,
+            ess_fraction: 0.0,
+            signature: None,
+            reference: Vec::new(),
+        }
     }
 
     pub fn certified(&self) -> bool {
@@ -114,7 +126,7 @@ impl Certificate {
 
 impl std::fmt::Display for Certificate {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let Self { route, frames, failures, leak, bias_bound, ess_fraction, signature } = self;
+        let Self { route, frames, failures, leak, bias_bound, ess_fraction, signature, .. } = self;
         write!(f, "{route}: ")?;
         // Without energies there is no ESS.
         if *ess_fraction > 0.0 {

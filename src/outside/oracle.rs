@@ -115,9 +115,8 @@ impl<'a> Oracle<'a> {
         io::replace(path, |file| {
             self.paid.values().filter(|receipt| receipt.energy.is_finite()).try_for_each(|receipt| {
                 let (frame, forces) = receipt.details.split_at(receipt.details.len() / 2);
-                let (positions, result) =
-                    (frame.iter().map(|&x| x.into()).collect(), Some((receipt.energy, forces)));
-                XyzFrame { number: receipt.number, positions, cell: None, result }
+                let (positions, energy) = (frame.iter().map(|&x| x.into()).collect(), Some(receipt.energy));
+                XyzFrame { number: receipt.number, positions, energy, forces, ..XyzFrame::default() }
                     .write(file, &self.system.elements)
             })
         })

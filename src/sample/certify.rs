@@ -1,7 +1,7 @@
 //! Measures the `jacobian` sampler's bias: the probability that it cannot reach, and that which it
 //! may count twice.
 
-use super::{Jacobian, Test, log_likelihoods, log_weights, out_of_reach};
+use super::{Jacobian, Test, log_likelihoods, log_weights, out_of_reach, profile};
 use crate::Result;
 use crate::backend::Backend;
 use crate::io::Journal;
@@ -21,7 +21,13 @@ pub fn certify_reach<B: Backend>(
     let failures = out_of_reach(&log_likelihoods(backend, model, route, held_out, u64::MAX, journal)?);
     let frames = count.min(effective as u64).max(failures).max(1);
     let bias_bound = clopper_pearson_upper(failures, frames);
-    Ok(Certificate { frames, failures, bias_bound, ..Certificate::unmeasured(route.clone()) })
+    Ok(Certificate {
+        frames,
+        failures,
+        bias_bound,
+        reference: profile(&model.system, held_out),
+        ..Certificate::unmeasured(route.clone())
+    })
 }
 
 /// The same, and an audit of the shortcut on as many samples drawn with `seed`. Progress comes in three units a frame.

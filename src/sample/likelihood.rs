@@ -35,7 +35,9 @@ pub fn log_likelihoods<B: Backend>(
     {
         failures += out_of_reach(&part);
         journal.advance(part.len() as u64);
-        found.extend(part.into_iter().map(|log_q| log_q - model.log_volume()));
+        found.extend(
+            part.into_iter().map(|log_q| log_q + super::log_images(&model.system) - model.log_volume()),
+        );
     }
     Ok(found)
 }

@@ -12,6 +12,7 @@ mod jacobian;
 mod likelihood;
 mod markov;
 mod observables;
+mod profile;
 mod rounding;
 mod route_search;
 
@@ -25,6 +26,7 @@ pub use jacobian::{Jacobian, Test};
 pub use likelihood::{log_likelihoods, out_of_reach};
 pub use markov::Markov;
 pub use observables::{OBSERVABLES, OBSERVED, Observed, WALL, energy_variance, observe, observe_frame};
+pub use profile::{Quantity, profile};
 pub use rounding::Rounding;
 pub use route_search::RouteSearch;
 
@@ -32,7 +34,7 @@ use crate::backend::{Backend, spread, tiles, workers};
 use crate::io::{Journal, Parts};
 use crate::model::{Ability, Model};
 use crate::stats::WeightedStats;
-use crate::target::energies;
+use crate::target::{Isomer, System, energies};
 use crate::{Progress, Result};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -84,6 +86,26 @@ pub struct Proposed {
     pub log_factors: Vec<f64>,
     /// Network evaluations, over all samples. One that carries tangents counts once.
     pub evaluations: u64,
+}
+
+impl Proposed {
+    /// A network draws a molecule and its mirror image alike. This turns the one into the other, which so counts half,
+    /// and gives other isomers no weight.
+    pub fn folded(mut self, system: &System) -> Self {
+        let Some(isomer) = system.isomer() else { return self };
+        for (frame, log_factor) in
+            self.frames.chunks_exact_mut(system.space().coordinates()).zip(&mut self.log_factors)
+        {
+            isomer.fold(frame);
+            *log_factor -= if isomer.holds(frame) { log_images(system) } else { f64::INFINITY };
+        }
+        self
+    }
+}
+
+/// Of the frames that are folded into one.
+fn log_images(system: &System) -> f64 {
+    if system.isomer().is_some_and(Isomer::is_handed) { std::f64::consts::LN_2 } else { 0.0 }
 }
 
 pub trait Sampler<B: Backend>: Send + Sync {
@@ -152,7 +174,8 @@ impl Samples {
         seed: u64,
         indices: Range<u64>,
     ) -> Result<Self> {
-        let Proposed { frames, log_factors, evaluations } = sampler.propose(seed, indices)?;
+        let Proposed { frames, log_factors, evaluations } =
+            sampler.propose(seed, indices)?.folded(&model.system);
         let positions = model.unscaled(&frames);
         let observed = observe(&model.system, &positions.iter().map(|&x| x.into()).collect::<Vec<_>>());
         Ok(Self { positions, log_weights: log_factors, observed, evaluations })

@@ -3,6 +3,19 @@
 use super::{Moments, Summand, Tail};
 use serde::{Deserialize, Serialize};
 
+/// Above this Pareto k, the weights that a run has not met can outweigh its errors.
+pub const HEAVY_TAIL: f64 = 0.7;
+/// Below this, errors are rough.
+const FEW_EFFECTIVE_SAMPLES: f64 = 100.0;
+
+/// Why the errors of so many effective samples may be too small, if so.
+pub fn doubt(effective: f64, pareto_k: Option<f64>) -> Option<&'static str> {
+    match effective < FEW_EFFECTIVE_SAMPLES {
+        true => Some("there are few effective samples"),
+        false => pareto_k.is_some_and(|k| k > HEAVY_TAIL).then_some("the weights have a heavy tail"),
+    }
+}
+
 /// Sums over weighted samples, in bounded memory. Parts of a run can be summed apart and merged.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WeightedStats {

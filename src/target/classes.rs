@@ -1,6 +1,8 @@
 //! Classes of atoms and of pairs of atoms, from the bond graph and the parameters.
 
-use super::{Bond, Molecules};
+use super::Molecules;
+use super::force_field::coarse;
+use std::collections::BTreeMap;
 
 /// Labels that every symmetry of a system's energy preserves.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -8,8 +10,8 @@ pub struct Classes {
     /// Each atom's class, numbered in order of first appearance.
     pub atoms: Vec<u32>,
     /// The class of the ordered pair `(i, j)` at `i·atoms + j`, which stands for the two atoms' classes
-    /// and their relation. Bonded pairs come first, then others within a molecule, then those between
-    /// molecules. The diagonal is zero and unused.
+    /// and their relation. Pairs within a molecule come first, by the bonds between them, and then those
+    /// between molecules. The diagonal is zero and unused.
     pub edges: Vec<u32>,
     /// The number of classes of atoms.
     pub atom_count: usize,
@@ -17,12 +19,17 @@ pub struct Classes {
     pub edge_count: usize,
 }
 
+const FAR: usize = 4;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Relation {
-    Bonded,
-    SameMolecule,
+    /// So many bonds apart, up to [`FAR`].
+    SameMolecule(usize),
     DifferentMolecules,
 }
+
+/// Of two atoms, with the parameters of their non-bonded term.
+type Relations<'a> = dyn Fn(usize, usize) -> (Relation, Option<[u64; 3]>) + 'a;
 
 impl Classes {
     /// Of atoms that are all alike.
@@ -31,31 +38,30 @@ impl Classes {
     }
 
     pub(super) fn of(system: &Molecules) -> Self {
-        Self::with_edges(
-            atom_classes(system),
-            &system.force_field.terms().bonds,
-            system.force_field.molecules(),
-        )
+        let (separations, mut parameters) = (system.bonding().separations(), BTreeMap::new());
+        for ([i, j], key) in system.force_field.pair_keys() {
+            parameters.extend([([i, j], key), ([j, i], key)]);
+        }
+        let relation = |i: usize, j: usize| {
+            let apart = separations[i][j].map(|bonds| Relation::SameMolecule(bonds.min(FAR)));
+            (apart.unwrap_or(Relation::DifferentMolecules), parameters.get(&[i, j]).copied())
+        };
+        Self::with_edges(atom_classes(system, &relation), &relation)
     }
 
     /// From each atom's kind and molecule.
     pub(super) fn of_labels(kinds: &[u32], molecules: &[u32]) -> Self {
-        Self::with_edges(number(kinds.iter()), &[], molecules)
+        let relation = |i: usize, j: usize| match molecules[i] == molecules[j] {
+            true => (Relation::SameMolecule(FAR), None),
+            false => (Relation::DifferentMolecules, None),
+        };
+        Self::with_edges(number(kinds.iter()), &relation)
     }
 
-    fn with_edges(atoms: Vec<u32>, bonds: &[Bond], molecules: &[impl PartialEq]) -> Self {
-        let relation = |i: usize, j: usize| {
-            if bonds.iter().any(|bond| bond.atoms == [i, j] || bond.atoms == [j, i]) {
-                Relation::Bonded
-            } else if molecules[i] == molecules[j] {
-                Relation::SameMolecule
-            } else {
-                Relation::DifferentMolecules
-            }
-        };
+    fn with_edges(atoms: Vec<u32>, relation: &Relations) -> Self {
+        let key = |i: usize, j: usize| (relation(i, j).0, atoms[i], atoms[j], relation(i, j).1);
         let pairs = (0..atoms.len()).flat_map(|i| (0..atoms.len()).map(move |j| (i, j)));
-        let keys: Vec<_> =
-            pairs.map(|(i, j)| (i != j).then(|| (relation(i, j), atoms[i], atoms[j]))).collect();
+        let keys: Vec<_> = pairs.map(|(i, j)| (i != j).then(|| key(i, j))).collect();
         let mut kinds: Vec<_> = keys.iter().flatten().copied().collect();
         kinds.sort_unstable();
         kinds.dedup();
@@ -69,30 +75,37 @@ impl Classes {
     }
 }
 
-/// Starts from each atom's own parameters, and splits classes by their bonds and angles until none splits.
-fn atom_classes(system: &Molecules) -> Vec<u32> {
+/// Starts from each atom's own parameters, and splits classes by their terms until none splits.
+fn atom_classes(system: &Molecules, relation: &Relations) -> Vec<u32> {
     let terms = system.force_field.terms();
     let walled = |atom| system.wall.as_ref().is_some_and(|wall| wall.atoms.contains(&atom));
     let own = system.elements.iter().zip(&terms.particles).enumerate();
     let mut classes = number(own.map(|(atom, (element, particle))| (element, particle, walled(atom))));
+    let bonds = terms.bonds.iter().map(|bond| (&bond.atoms[..], [bond.length, bond.stiffness, 0.0]));
+    let angles = terms.angles.iter().map(|angle| (&angle.atoms[..], [angle.angle, angle.stiffness, 0.0]));
+    let torsions = terms
+        .torsions
+        .iter()
+        .map(|term| (&term.atoms[..], [term.phase, term.stiffness, term.periodicity.into()]));
+    let bonded: Vec<_> = bonds.chain(angles).chain(torsions).collect();
     loop {
-        // A term as one of its atoms sees it: the atom's role, the parameters and the others' classes.
+        // A term as one of its atoms sees it, read from either end: the atom's place, the classes and the parameters.
         let mut views = vec![Vec::new(); classes.len()];
-        for bond in &terms.bonds {
-            let ([i, j], parameters) = (bond.atoms, [bond.length, bond.stiffness].map(f64::to_bits));
-            views[i].push(("bond", parameters, [classes[j]; 2]));
-            views[j].push(("bond", parameters, [classes[i]; 2]));
+        for &(atoms, parameters) in &bonded {
+            let forwards = Vec::from_iter(atoms.iter().map(|&atom| classes[atom]));
+            let backwards = Vec::from_iter(forwards.iter().rev().copied());
+            for (place, &atom) in atoms.iter().enumerate() {
+                let view = (place, forwards.clone()).min((atoms.len() - 1 - place, backwards.clone()));
+                views[atom].push((view, parameters.map(coarse)));
+            }
         }
-        for angle in &terms.angles {
-            let ([i, middle, j], parameters) =
-                (angle.atoms, [angle.angle, angle.stiffness].map(f64::to_bits));
-            let [a, b, c] = angle.atoms.map(|atom| classes[atom]);
-            views[i].push(("end", parameters, [b, c]));
-            views[j].push(("end", parameters, [b, a]));
-            views[middle].push(("middle", parameters, [a.min(c), a.max(c)]));
-        }
-        views.iter_mut().for_each(|view| view.sort_unstable());
-        let refined = number(classes.iter().zip(views));
+        let refined = number(views.into_iter().enumerate().map(|(atom, mut view)| {
+            let mut others =
+                Vec::from_iter((0..classes.len()).map(|other| (relation(atom, other), classes[other])));
+            view.sort_unstable();
+            others.sort_unstable();
+            (classes[atom], view, others)
+        }));
         if refined == classes {
             return classes;
         }

@@ -1,8 +1,9 @@
-//! Harmonic bonds and angles within molecules, Coulomb and Lennard-Jones terms between them.
+//! Harmonic bonds and angles, periodic torsions, and Coulomb and Lennard-Jones terms.
 //!
 //! Units are nm, kJ/mol, radians and elementary charges. There is no box and no cutoff.
 
 use super::lanes::{Point, Vector, arccosine};
+use super::torsion::{Series, Torsion};
 use super::{are_distinct_atoms, is_non_negative, is_positive, require};
 use crate::backend::MAX_ATOMS;
 use crate::{Error, Result};
@@ -11,8 +12,10 @@ use serde::{Deserialize, Serialize};
 
 /// `1/(4π·ε₀)` in kJ·nm/(mol·e²).
 const COULOMB: f64 = 138.935_457_644_381_98;
+const MAX_PERIODICITY: u32 = 12;
+const MAX_TERMS: usize = 10_000;
 
-/// An atom's parameters towards other molecules. Lennard-Jones pairs take the mean of their `sigma`
+/// An atom's non-bonded parameters. Lennard-Jones pairs take the mean of their `sigma`
 /// and the geometric mean of their `epsilon`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,6 +43,16 @@ pub struct Angle {
     pub stiffness: f64,
 }
 
+/// Takes the place of what two atoms' own parameters give.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Exception {
+    pub atoms: [usize; 2],
+    pub charge_product: f64,
+    pub sigma: f64,
+    pub epsilon: f64,
+}
+
 /// What defines a [`ForceField`]. Atoms count from 0, and those that bonds connect form a molecule.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -48,6 +61,11 @@ pub struct Terms {
     pub particles: Vec<Particle>,
     pub bonds: Vec<Bond>,
     pub angles: Vec<Angle>,
+    #[serde(default)]
+    pub torsions: Vec<Torsion>,
+    /// Without a list, no atoms of one molecule have a non-bonded term. The last one of a pair counts.
+    #[serde(default)]
+    pub exceptions: Option<Vec<Exception>>,
     /// Shorter distances count as this one in the Coulomb term, which bounds the energy from below
     /// where a charge has no repulsive core.
     pub coulomb_floor: f64,
@@ -60,9 +78,10 @@ pub struct ForceField {
     terms: Terms,
     molecules: Vec<usize>,
     pairs: Vec<Pair>,
+    series: Vec<Series>,
 }
 
-/// Two atoms of different molecules: `coulomb/r + well·((σ/r)¹² − (σ/r)⁶)`.
+/// `coulomb/r + well·((σ/r)¹² − (σ/r)⁶)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Pair {
     atoms: [usize; 2],
@@ -71,10 +90,23 @@ struct Pair {
     well: f64,
 }
 
+/// A key that rounding seldom changes.
+pub(super) fn coarse(value: f64) -> u64 {
+    (value as f32 + 0.0).to_bits().into()
+}
+
 impl Terms {
-    fn validate(&self) -> Result<()> {
+    pub fn validate(&self) -> Result<()> {
         let (count, floor) = (self.particles.len(), self.coulomb_floor);
         require!((2..=MAX_ATOMS).contains(&count), "expected 2 to {MAX_ATOMS} particles, found {count}");
+        let terms = self.bonds.len()
+            + self.angles.len()
+            + self.torsions.len()
+            + self.exceptions.iter().flatten().count();
+        require!(
+            terms <= MAX_TERMS,
+            "expected at most {MAX_TERMS} bonds, angles, torsions and exceptions, found {terms}"
+        );
         require!(is_non_negative(floor), "expected a Coulomb floor of 0 nm or more, found {floor}");
         for (index, particle) in self.particles.iter().enumerate() {
             require!(
@@ -102,7 +134,34 @@ impl Terms {
                  and a positive stiffness, found {angle:?}"
             );
         }
+        for (index, torsion) in self.torsions.iter().enumerate() {
+            require!(
+                are_distinct_atoms(&torsion.atoms, count)
+                    && torsion.periodicity <= MAX_PERIODICITY
+                    && torsion.phase.abs() <= 7.0
+                    && torsion.stiffness.is_finite(),
+                "torsion {index}: expected four different atoms below {count}, a periodicity up to {MAX_PERIODICITY}, \
+                 a phase within ±2π radians and a finite stiffness, found {torsion:?}"
+            );
+        }
+        for (index, exception) in self.exceptions.iter().flatten().enumerate() {
+            require!(
+                are_distinct_atoms(&exception.atoms, count)
+                    && exception.charge_product.is_finite()
+                    && is_non_negative(exception.sigma)
+                    && is_non_negative(exception.epsilon),
+                "exception {index}: expected two different atoms below {count}, a finite charge product, and sigma \
+                 and epsilon of 0 or more, found {exception:?}"
+            );
+        }
         Ok(())
+    }
+
+    /// What the mixing rules give two atoms.
+    pub fn mixed(&self, atoms: [usize; 2]) -> Exception {
+        let [a, b] = atoms.map(|atom| self.particles[atom]);
+        let (sigma, epsilon) = (0.5 * (a.sigma + b.sigma), (a.epsilon * b.epsilon).sqrt());
+        Exception { atoms, charge_product: a.charge * b.charge, sigma, epsilon }
     }
 
     fn molecules(&self) -> Vec<usize> {
@@ -121,20 +180,27 @@ impl TryFrom<Terms> for ForceField {
     fn try_from(terms: Terms) -> Result<Self> {
         terms.validate()?;
         let molecules = terms.molecules();
-        let mut pairs = Vec::new();
-        for (i, a) in terms.particles.iter().enumerate() {
-            for (j, b) in terms.particles[..i].iter().enumerate() {
-                if molecules[i] != molecules[j] {
-                    pairs.push(Pair {
-                        atoms: [i, j],
-                        coulomb: COULOMB * a.charge * b.charge,
-                        sigma_squared: (0.5 * (a.sigma + b.sigma)).powi(2),
-                        well: 4.0 * (a.epsilon * b.epsilon).sqrt(),
-                    });
+        let ordered = |[a, b]: [usize; 2]| [a.max(b), a.min(b)];
+        let exceptions: std::collections::BTreeMap<_, _> = terms
+            .exceptions
+            .iter()
+            .flatten()
+            .map(|&exception| (ordered(exception.atoms), exception))
+            .collect();
+        let all = (0..molecules.len()).flat_map(|i| (0..i).map(move |j| [i, j]));
+        let pairs =
+            all.filter(|&[i, j]| terms.exceptions.is_some() || molecules[i] != molecules[j]).map(|atoms| {
+                let Exception { charge_product, sigma, epsilon, .. } =
+                    *exceptions.get(&atoms).unwrap_or(&terms.mixed(atoms));
+                Pair {
+                    atoms,
+                    coulomb: COULOMB * charge_product,
+                    sigma_squared: sigma * sigma,
+                    well: 4.0 * epsilon,
                 }
-            }
-        }
-        Ok(Self { terms, molecules, pairs })
+            });
+        let pairs = pairs.filter(|pair| pair.coulomb != 0.0 || pair.well != 0.0).collect();
+        Ok(Self { series: Series::gather(&terms.torsions), terms, molecules, pairs })
     }
 }
 
@@ -147,6 +213,14 @@ impl From<ForceField> for Terms {
 impl ForceField {
     pub fn terms(&self) -> &Terms {
         &self.terms
+    }
+
+    /// The bits of the non-bonded parameters of two atoms that have such a term.
+    pub(super) fn pair_keys(&self) -> impl Iterator<Item = ([usize; 2], [u64; 3])> {
+        // Where there is no well, its width is arbitrary.
+        let key =
+            |pair: &Pair| [pair.coulomb, pair.well, if pair.well == 0.0 { 0.0 } else { pair.sigma_squared }];
+        self.pairs.iter().map(move |pair| (pair.atoms, key(pair).map(coarse)))
     }
 
     /// For each atom, the first atom of its molecule.
@@ -163,6 +237,9 @@ impl ForceField {
         }
         for angle in &self.terms.angles {
             energy += angle.add(simd, positions, forces);
+        }
+        for series in &self.series {
+            energy += series.add(simd, positions, forces);
         }
         let inverse_floor = self.terms.coulomb_floor.recip();
         for pair in &self.pairs {

@@ -108,6 +108,12 @@ impl<S: Simd> Vector<S> {
         self.0[0].mul_add(x, self.0[1].mul_add(y, self.0[2] * z))
     }
 
+    #[inline(always)]
+    pub fn cross(self, Self([x, y, z]): Self) -> Self {
+        let [a, b, c] = self.0;
+        Self([b * z - c * y, c * x - a * z, a * y - b * x])
+    }
+
     /// The squared length, floored at [`TINY_SQUARE`].
     #[inline(always)]
     pub fn square(self) -> f64x8<S> {

@@ -3,24 +3,30 @@
 mod classes;
 mod custom;
 mod force_field;
+mod graph;
 pub mod hmc;
+mod isomer;
 mod lanes;
 mod mixture;
 mod molecules;
 mod particles;
 mod system;
+mod torsion;
 mod toy;
 mod wall;
 mod water;
 
 pub use classes::Classes;
 pub use custom::Custom;
-pub use force_field::{Angle, Bond, ForceField, Particle, Terms};
+pub use force_field::{Angle, Bond, Exception, ForceField, Particle, Terms};
+pub use graph::Bonding;
+pub use isomer::{Isomer, dihedral};
 pub use lanes::{LANES, Lanes};
 pub use mixture::Mixture;
-pub use molecules::{BOLTZMANN, Molecules};
+pub use molecules::{BOLTZMANN, COULOMB_FLOOR, Molecules};
 pub use particles::{PairPotential, Particles};
 pub use system::System;
+pub use torsion::Torsion;
 pub use toy::Toy;
 pub use wall::Wall;
 

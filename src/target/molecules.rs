@@ -1,13 +1,17 @@
 //! A molecular system at a temperature.
 
 use super::lanes::{self, Lanes};
-use super::{Classes, ForceField, Target, Wall, is_positive, require, water};
+use super::{Bonding, Classes, ForceField, Isomer, Target, Wall, is_positive, require, water};
+use crate::io::Label;
 use crate::{Result, Space};
 use fearless_simd::{Level, dispatch, prelude::*};
 use serde::{Deserialize, Serialize};
 
 /// Boltzmann's constant in kJ/(mol·K).
 pub const BOLTZMANN: f64 = 0.008_314_462_618_153_24;
+
+/// In nm. It bounds the energy where hydrogens have no repulsive core.
+pub const COULOMB_FLOOR: f64 = 0.08;
 
 /// Atoms, their energy in kJ/mol as a function of positions in nm, and a temperature.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +29,12 @@ pub struct Molecules {
     pub wall: Option<Wall>,
     /// A frame of moderate energy, for chains to start from.
     pub positions: Vec<[f64; 3]>,
+    /// From a structure file, if there was one.
+    #[serde(default)]
+    pub labels: Vec<Label>,
+    /// Frames of any other have an energy of +∞.
+    #[serde(default)]
+    pub isomer: Isomer,
 }
 
 impl Molecules {
@@ -41,6 +51,8 @@ impl Molecules {
         for (what, found) in [("elements", self.elements.len()), ("positions", self.positions.len())] {
             require!(found == atoms, "{name}: expected {atoms} {what}, one for each particle, found {found}");
         }
+        require!([0, atoms].contains(&self.labels.len()), "{name}: expected a label for each atom");
+        self.isomer.validate(atoms)?;
         if let Some(wall) = &self.wall {
             wall.validate(atoms)?;
         }
@@ -65,6 +77,32 @@ impl Molecules {
         Classes::of(self)
     }
 
+    /// What users should know of it, in words.
+    pub fn outline(&self) -> String {
+        let (atoms, molecules) = (self.elements.len(), self.bonding().molecules().len());
+        let mut text = format!("{atoms} atoms");
+        if let Some(wall) = self.wall.as_ref().filter(|_| molecules > 1) {
+            text +=
+                &format!(" in {molecules} molecules, held by a wall {:.3} nm from their centre", wall.radius);
+        }
+        for (what, senses) in
+            [("stereocentre", &self.isomer.centres), ("cis or trans bond", &self.isomer.stiff_bonds)]
+        {
+            if !senses.is_empty() {
+                text += &format!(
+                    "; {} {what}{} kept as in the structure",
+                    senses.len(),
+                    if senses.len() > 1 { "s" } else { "" }
+                );
+            }
+        }
+        text
+    }
+
+    pub fn bonding(&self) -> Bonding {
+        Bonding::of(self.force_field.terms())
+    }
+
     /// `1/kT`.
     pub fn beta(&self) -> f64 {
         self.thermal_energy().recip()
@@ -85,7 +123,7 @@ impl Molecules {
     fn evaluate_with<S: Simd>(&self, simd: S, positions: &[Lanes], forces: &mut [Lanes]) -> Lanes {
         forces.fill(Lanes::ZERO);
         let (points, forces) = (positions.as_chunks().0, forces.as_chunks_mut().0);
-        let mut energy = self.force_field.add(simd, points, forces);
+        let mut energy = self.force_field.add(simd, points, forces) + self.isomer.energy(simd, points);
         if let Some(wall) = &self.wall {
             energy += wall.add(simd, points, forces);
         }

@@ -1,6 +1,8 @@
 //! Everything that a model can be of, and the built-in names.
 
-use super::{Classes, Custom, Mixture, Molecules, PairPotential, Particles, Target, Toy, Wall, require};
+use super::{
+    Classes, Custom, Isomer, Mixture, Molecules, PairPotential, Particles, Target, Toy, Wall, require,
+};
 use crate::backend::{MAX_ATOMS, MAX_DIM, Noise};
 use crate::{Error, Result, Space};
 use rayon::prelude::*;
@@ -50,7 +52,7 @@ impl System {
                 _ => {
                     return Err(Error::Invalid(format!(
                         "there is no built-in system '{name}': expected water-1 to water-21, dw-4, lj-13, lj-55, \
-                         gmm-2 or such as gmm-2-20d, gmm-40, circle, 8-points or moons"
+                         gmm-2 or such as gmm-2-20d, gmm-40, circle, 8-points or moons. Your own is a file such as *.xml or *.toml"
                     )));
                 }
             }
@@ -74,7 +76,7 @@ impl System {
     /// Its atoms, which an outside energy needs.
     pub fn molecules(&self) -> Result<&Molecules> {
         let Self::Molecules(molecules) = self else {
-            return Err(Error::Invalid(format!("--energy is for molecules, and {self} has no elements")));
+            return Err(Error::Invalid(format!("this is for molecules, and {self} has no elements")));
         };
         Ok(molecules)
     }
@@ -103,6 +105,11 @@ impl System {
              {atoms} × {dim} numbers in a frame"
         );
         Ok(())
+    }
+
+    /// Tells apart two files of one name.
+    pub fn fingerprint(&self) -> String {
+        crate::io::fingerprint(serde_json::json!(self).to_string().as_bytes())
     }
 
     pub fn name(&self) -> &str {
@@ -169,6 +176,17 @@ impl System {
         match self {
             Self::Molecules(Molecules { wall, .. }) | Self::Custom(Custom { wall, .. }) => wall.as_ref(),
             _ => None,
+        }
+    }
+
+    /// Unless every frame is of it.
+    pub fn isomer(&self) -> Option<&Isomer> {
+        if let Self::Molecules(Molecules { isomer, .. }) = self
+            && *isomer != Isomer::default()
+        {
+            Some(isomer)
+        } else {
+            None
         }
     }
 

@@ -16,6 +16,11 @@ pub struct Wall {
 }
 
 impl Wall {
+    /// The usual one of a cluster with so many atoms besides hydrogen, in nm and kJ/mol.
+    pub fn usual(atoms: Vec<usize>, heavy_atoms: usize) -> Self {
+        Self { atoms, radius: 0.15 + 0.15 * (heavy_atoms as f64).cbrt(), stiffness: 1e4 }
+    }
+
     pub(super) fn validate(&self, count: usize) -> Result<()> {
         require!(
             !self.atoms.is_empty()

@@ -1,6 +1,6 @@
 //! `water-N`: clusters of flexible TIP3P water, with atoms in the order O H H.
 
-use super::{Angle, Bond, Molecules, Particle, Target, Terms, Wall};
+use super::{Angle, Bond, COULOMB_FLOOR, Molecules, Particle, Target, Terms, Wall};
 use crate::Result;
 use crate::backend::MAX_ATOMS;
 use crate::error::require;
@@ -14,8 +14,6 @@ const OXYGEN: Particle = Particle { charge: -0.834, sigma: 0.315_075_240_657_512
 const HYDROGEN: Particle = Particle { charge: 0.417, sigma: 0.0, epsilon: 0.0 };
 const BOND: Bond = Bond { atoms: [0, 1], length: 0.09572, stiffness: 462_750.4 };
 const ANGLE: Angle = Angle { atoms: [1, 0, 2], angle: 1.824_218_134_18, stiffness: 836.8 };
-const COULOMB_FLOOR: f64 = 0.08;
-const WALL_STIFFNESS: f64 = 1e4;
 
 /// One bar, in kJ/(mol·nm³).
 const STANDARD_PRESSURE: f64 = 0.060_221_407_6;
@@ -34,16 +32,19 @@ pub(super) fn cluster(count: usize) -> Result<Molecules> {
         particles: [OXYGEN, HYDROGEN, HYDROGEN].repeat(count),
         bonds: oxygens.iter().flat_map(|&o| [1, 2].map(|h| Bond { atoms: [o, o + h], ..BOND })).collect(),
         angles: oxygens.iter().map(|o| Angle { atoms: ANGLE.atoms.map(|atom| o + atom), ..ANGLE }).collect(),
+        torsions: Vec::new(),
+        exceptions: None,
         coulomb_floor: COULOMB_FLOOR,
     };
-    let radius = 0.15 + 0.15 * (count as f64).cbrt();
     Ok(Molecules {
         name: format!("water-{count}"),
         temperature: TEMPERATURE,
         elements: ["O", "H", "H"].repeat(count).into_iter().map(String::from).collect(),
         force_field: terms.try_into()?,
         outside: false,
-        wall: Some(Wall { atoms: oxygens, radius, stiffness: WALL_STIFFNESS }),
+        wall: Some(Wall::usual(oxygens, count)),
+        labels: Vec::new(),
+        isomer: Default::default(),
         positions: lattice(count),
     })
 }
