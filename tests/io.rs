@@ -2,6 +2,7 @@
 
 use boltzjump::Result;
 use boltzjump::internals::Space;
+use boltzjump::internals::io::frames::{Expected, Frame, read_each};
 use boltzjump::internals::io::{self, NpyWriter};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -20,11 +21,20 @@ fn quarters(count: u8) -> Vec<f64> {
     (0..count).map(|index| f64::from(index) / 4.0).collect()
 }
 
+fn read_frames(path: &Path, space: Space, elements: &[String]) -> Result<Vec<f64>> {
+    let (expected, mut all) = (Expected { space: Some(space), elements: elements.into() }, Vec::new());
+    let take = |frame: &mut Frame| {
+        all.extend(&frame.positions);
+        Ok(())
+    };
+    read_each(path, expected, take).map(|_| all)
+}
+
 fn read(name: &str, contents: impl AsRef<[u8]>) -> Result<Vec<f64>> {
     let folder = tempdir().unwrap();
     let path = folder.path().join(name);
     fs::write(&path, contents).unwrap();
-    io::read_frames(&path, SPACE, &["O", "H", "H"].map(String::from))
+    read_frames(&path, SPACE, &["O", "H", "H"].map(String::from))
 }
 
 fn npy(kind: &str, shape: &str, values: &[f64]) -> Vec<u8> {
@@ -122,7 +132,7 @@ fn streamed_arrays_appear_only_when_finished() {
     assert!(!single.exists() && !double.exists());
     singles.finish().and(doubles.finish()).unwrap();
     for path in [single, double] {
-        assert_eq!(io::read_frames(&path, SPACE, &[]).unwrap(), values);
+        assert_eq!(read_frames(&path, SPACE, &[]).unwrap(), values);
     }
 }
 
@@ -142,10 +152,10 @@ fn arrays_that_miss_their_shape_never_appear() {
 #[test]
 fn every_numpy_layout_gives_the_same_frames() {
     for name in ["f64", "f32", "big_endian", "fortran", "flat_fortran_big_endian_f32"] {
-        assert_eq!(io::read_frames(&fixture(name), SPACE, &[]).unwrap(), quarters(18), "{name}");
+        assert_eq!(read_frames(&fixture(name), SPACE, &[]).unwrap(), quarters(18), "{name}");
     }
     for name in ["single_fortran", "single_flat"] {
-        assert_eq!(io::read_frames(&fixture(name), SPACE, &[]).unwrap(), quarters(9), "{name}");
+        assert_eq!(read_frames(&fixture(name), SPACE, &[]).unwrap(), quarters(9), "{name}");
     }
 }
 
@@ -170,8 +180,8 @@ fn damaged_arrays_get_clear_errors() {
     ] {
         assert_fails(read("bad.npy", bytes), &["bad.npy", words]);
     }
-    assert_fails(read("frames.pdb", WATER), &["frames.pdb", "*.xyz"]);
-    assert_fails(io::read_frames(&fixture("absent"), SPACE, &[]), &["absent.npy"]);
+    assert_fails(read("frames.mol", WATER), &["frames.mol", "*.xyz"]);
+    assert_fails(read_frames(&fixture("absent"), SPACE, &[]), &["absent.npy"]);
 }
 
 #[test]
@@ -219,7 +229,7 @@ fn flat_systems_need_flat_xyz() {
     let folder = tempdir().unwrap();
     let (path, space) = (folder.path().join("flat.xyz"), Space { atoms: 2, dim: 2 });
     fs::write(&path, "2\n\nX 10 20 0\nX 30 40 0\n").unwrap();
-    assert_eq!(io::read_frames(&path, space, &[]).unwrap(), [1.0, 2.0, 3.0, 4.0]);
+    assert_eq!(read_frames(&path, space, &[]).unwrap(), [1.0, 2.0, 3.0, 4.0]);
     fs::write(&path, "2\n\nX 10 20 0\nX 30 40 1\n").unwrap();
-    assert_fails(io::read_frames(&path, space, &[]), &["line 4", "z = 0"]);
+    assert_fails(read_frames(&path, space, &[]), &["line 4", "z = 0"]);
 }

@@ -85,11 +85,10 @@ fn a_short_trajectory_adapts_a_model() {
         let (forces, mut text) =
             (Vec::from_iter(forces(system, &frames).iter().map(|x| (x * force_unit) as f32)), vec![]);
         for (frame, forces) in frames.chunks(9).zip(forces.chunks(9)) {
-            let frame =
-                XyzFrame { number: 0, positions: frame.into(), cell: None, result: Some((0.0, forces)) };
+            let frame = XyzFrame { positions: frame.into(), forces, ..XyzFrame::default() };
             frame.write(&mut text, &system.elements).unwrap();
         }
-        scratch.write(name, String::from_utf8(text).unwrap().replace("boltzjump=unweighted", ""));
+        scratch.write(name, String::from_utf8(text).unwrap().replace("boltzjump=sample", ""));
     };
     for (name, seed, force_unit) in
         [("a.xyz", 1, 1.0), ("b.xyz", 2, 1.0), ("wrong.xyz", 1, 0.0194), ("bare.xyz", 1, 0.0)]

@@ -138,7 +138,7 @@ fn bad_requests_are_refused() {
     scratch.run("sample water-3 --energy none --cell 0.5").fails(&["does not fit the cell"]);
     scratch.run("sample water-1 --energy none --steps 7").fails(&["not tuned"]);
     scratch.run("sample water-1 --energy none --samples 1e9").fails(&["at most 100000000"]);
-    scratch.run("fit water-1 --energy ipi:./free").fails(&["--from"]);
+    scratch.run("fit water-1 --energy ipi:./free").fails(&["--from", "--data"]);
     scratch.run("fit --from water-1 --energy none").fails(&["--data"]);
     scratch.run("fit water-2 --from water-1 --energy ipi:./free").fails(&["is of water-1"]);
     for options in ["--energy xtb", "--energy ipi:host:99999", "--cell 3", "--energy none --no-positions"] {
