@@ -24,6 +24,8 @@ const MAX_MINUTES: f64 = 525_600.0;
 const TUNING_FREEDOMS: usize = 240_000;
 /// The fewest and the usual training frames.
 const FRAMES: (usize, usize) = (20_000, 200_000);
+/// Where independent frames are dear, up to so many are kept for each.
+const MOST_DENSITY: usize = 10;
 /// With fewer, a single frame out of reach would deny a certificate.
 const FEWEST_CERTIFYING: usize = 6000;
 /// The most of a budget that goes to the training frames, and to the certificate, unless their fewest need more.
@@ -64,6 +66,7 @@ pub(super) fn stages<B: Backend>(system: &System, Fitting { forces, seed, .. }: 
         temperature: system.temperature(),
         seed,
         frames: FRAMES.1,
+        density: 1,
         forces,
         steps: (length * steps * freedoms.clamp(6, 24)) as u64,
         // A GPU takes hardly longer for the larger batch.
@@ -186,7 +189,9 @@ impl<B: Backend> Job<'_, B> {
         })?;
         let each =
             self.shared_step(journal, "frames", || Ok(began.elapsed().as_secs_f64() / usual.frames as f64))?;
-        recipes.iter_mut().for_each(|recipe| recipe.frames = affordable(each).clamp(FRAMES.0, FRAMES.1));
+        let density = (FRAMES.1 / affordable(each).max(1)).clamp(1, MOST_DENSITY);
+        let count = affordable(each / density as f64).clamp(FRAMES.0, FRAMES.1);
+        recipes.iter_mut().for_each(|recipe| (recipe.frames, recipe.density) = (count, density));
         let (mut model, data) = self.prepare((folder, journal), start, &recipes[0])?;
 
         let costs =

@@ -44,17 +44,24 @@ impl Frames {
 
 /// Directly where the system allows that, and otherwise close to independent ones by HMC.
 pub fn draw_frames(system: &System, samples: usize, seed: u64, journal: &Journal) -> Result<Frames> {
+    draw_dense_frames(system, (samples, 1), seed, journal)
+}
+
+/// The same, with up to `density` frames for each independent one. Their stiff motions still differ.
+pub(super) fn draw_dense_frames(
+    system: &System,
+    (samples, density): (usize, usize),
+    seed: u64,
+    journal: &Journal,
+) -> Result<Frames> {
     hmc::check_count(system.space(), samples)?;
     if let Some(frames) = system.draw_exactly(samples, seed) {
         return Ok(Frames { frames, effective: samples as f64 });
     }
     journal.begin(HMC_STAGE, samples as u64);
-    let draws = hmc::run(
-        system.target()?,
-        &system.start().unwrap_or_default(),
-        hmc::Settings { samples, seed },
-        journal,
-    )?;
+    let (start, settings) = (system.start().unwrap_or_default(), hmc::Settings { samples, seed });
+    let (draws, _) =
+        hmc::Run::start(system.target()?, &start, settings, journal)?.denser(density).draw(samples)?;
     warn_unless_mixed(&draws, journal);
     Ok(Frames { frames: draws.frames, effective: draws.ess })
 }

@@ -26,6 +26,9 @@ pub struct Recipe {
     /// How many frames are drawn to train on, unless a file gives them.
     #[serde(default = "default_frames")]
     pub frames: usize,
+    /// The most of those that HMC keeps for each independent one.
+    #[serde(default = "default_density")]
+    pub density: usize,
     /// Whether training uses the system's forces besides the frames.
     #[serde(default = "default_forces")]
     pub forces: bool,
@@ -70,6 +73,10 @@ impl From<Architecture> for NetworkSettings {
 
 fn default_frames() -> usize {
     200_000
+}
+
+fn default_density() -> usize {
+    1
 }
 
 fn default_batch() -> usize {
@@ -117,6 +124,7 @@ impl Recipe {
             "`frames` is {frames}, but must be at least {}",
             super::MIN_FRAMES
         );
+        require!(self.density >= 1, "`density` must be at least 1");
         self.loss.validate()?;
         if let Some(architecture) =
             self.network.map(|settings| settings.architecture(Architecture::of(Kind::Egnn)))

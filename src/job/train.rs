@@ -1,9 +1,9 @@
 //! Training one network from a recipe, and the frames that it is trained on.
 
 use super::data::read_checked;
-use super::frames::Purpose;
+use super::frames::{Purpose, draw_dense_frames};
 use super::stage::{CHECKPOINT, Records, STATE};
-use super::{Job, Recipe, draw_frames};
+use super::{Job, Recipe};
 use crate::backend::Backend;
 use crate::error::require;
 use crate::io::{Folder, Journal, Plan};
@@ -123,7 +123,9 @@ impl<B: Backend> Job<'_, B> {
             None => {
                 let (count, seed) =
                     (recipe.frames.saturating_add(HELD_OUT), Purpose::Training.seed(recipe.seed));
-                let mut frames = self.team.lead(|| Ok(draw_frames(&system, count, seed, journal)?.frames))?;
+                let mut frames = self.team.lead(|| {
+                    Ok(draw_dense_frames(&system, (count, recipe.density), seed, journal)?.frames)
+                })?;
                 // Other hardware would draw other frames than those that training has seen.
                 journal.sync()?;
                 let held_out = frames.split_off(recipe.frames * n);

@@ -124,6 +124,11 @@ impl<'a> Run<'a> {
         Self { journal, pace, warmed, record: chains.record_of(frames), chains }
     }
 
+    /// Keeps up to so many frames in place of each, which are then no longer independent.
+    pub fn denser(self, density: usize) -> Self {
+        Self { pace: Pace { thinning: self.pace.thinning.div_ceil(density), ..self.pace }, ..self }
+    }
+
     /// The run's first `samples` frames.
     pub fn draw(self, samples: usize) -> Result<(Draws, Sequel)> {
         let Self { mut chains, journal, pace, warmed, mut record } = self;
