@@ -394,11 +394,14 @@ pub struct SystemOptions {
     /// The radius of the wall around several molecules [default: by their size]
     #[arg(long, value_name = "NM")]
     wall: Option<f64>,
+    /// Let double and amide bonds be cis or trans [default: as in the structure]
+    #[arg(long)]
+    free_bonds: bool,
 }
 
 impl From<SystemOptions> for Overrides {
-    fn from(SystemOptions { temperature, structure, wall }: SystemOptions) -> Self {
-        Self { structure, temperature, wall }
+    fn from(SystemOptions { temperature, structure, wall, free_bonds }: SystemOptions) -> Self {
+        Self { structure, temperature, wall, free_bonds }
     }
 }
 

@@ -84,7 +84,8 @@ pub fn run(command: Command, Seat { team, local_rank, .. }: Seat, stop: &Stop) -
         }
         Command::Report { folder, measures, reference } => {
             let mut run = Finished::open(&folder)?;
-            let measures = Measures::parse(&run.system, &measures.observe, &measures.state)?;
+            let given = Measures::parse(&run.system, &measures.observe, &measures.state)?;
+            let measures = if given.is_empty() { Measures::of(&run)? } else { given };
             if let Some(path) = reference {
                 run.reference =
                     profile(&run.system, &job::read_checked(&run.system, &path, REFERENCE_FRAMES)?.frames);

@@ -121,11 +121,9 @@ pub fn export(Exported { frames, distinct, topology }: Exported, out: &Path) -> 
 }
 
 pub fn contents(
-    Contents { frames, atoms: [fewest, most], elements, cell, has_forces }: Contents,
+    Contents { frames, atoms: [fewest, most], formula, cell, has_forces }: Contents,
     path: &Path,
 ) -> String {
-    let formula =
-        Vec::from_iter(elements.iter().map(|(element, count)| format!("{element}{count}"))).join(" ");
     let rows = [
         ("frames", frames.to_string()),
         ("atoms", if fewest == most { most.to_string() } else { format!("{fewest} to {most}") }),

@@ -40,6 +40,7 @@ struct Description {
     structure: Option<PathBuf>,
     temperature: Option<f64>,
     wall: Option<f64>,
+    free_bonds: bool,
     atoms: Vec<Atom>,
     bonds: Vec<Bond>,
     angles: Vec<Angle>,
@@ -114,6 +115,7 @@ pub(super) fn read(path: &Path, overrides: &mut Overrides) -> Result<(Terms, Str
     let structure = overrides.structure.take().or(description.structure.as_ref().map(beside));
     (overrides.temperature, overrides.wall) =
         (overrides.temperature.or(description.temperature), overrides.wall.or(description.wall));
+    overrides.free_bonds |= description.free_bonds;
     if let Some(xml) = &description.openmm {
         let Description { atoms, bonds, angles, torsions, exceptions, scale_14, .. } = &description;
         return match atoms.len()

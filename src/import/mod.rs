@@ -26,6 +26,8 @@ pub struct Overrides {
     pub temperature: Option<f64>,
     /// Its radius, in nm.
     pub wall: Option<f64>,
+    /// Whether stiff bonds may be cis or trans.
+    pub free_bonds: bool,
 }
 
 fn has_extension(path: &Path, wanted: &str) -> bool {
@@ -110,6 +112,6 @@ fn assemble(
             wall.radius
         );
     }
-    system.isomer = Isomer::of(&system)?;
+    system.isomer = Isomer::of(&system, overrides.free_bonds)?;
     Ok(system)
 }

@@ -100,7 +100,7 @@ fn add_force(force: Node, terms: &mut Terms) -> Parsed<()> {
         "HarmonicAngleForce" => stiff("Angles").try_for_each(|node| {
             let [angle, stiffness] = numbers(node, ["a", "k"])?;
             // Force fields round π upwards.
-            let angle = if (angle - std::f64::consts::PI).abs() < 1e-6 {
+            let angle = if (angle - std::f64::consts::PI).abs() < 1e-3 {
                 angle.min(std::f64::consts::PI)
             } else {
                 angle

@@ -31,6 +31,19 @@ pub(super) struct Structure {
     pub cell: Option<Matrix3<f64>>,
 }
 
+/// Gives each atom back the mass that its hydrogens have taken.
+fn natural_masses(masses: &[f64], bonding: &Bonding) -> Vec<f64> {
+    let is_hydrogen = |atom: usize| bonding.neighbours[atom].len() == 1 && masses[atom] < 6.5;
+    let taken = |atom: usize| {
+        bonding.neighbours[atom]
+            .iter()
+            .filter(|&&other| is_hydrogen(other))
+            .map(|&other| masses[other] - 1.0)
+            .sum::<f64>()
+    };
+    (0..masses.len()).map(|atom| if is_hydrogen(atom) { 1.0 } else { masses[atom] + taken(atom) }).collect()
+}
+
 impl Structure {
     fn first_frame(path: &Path, expected: Expected) -> Result<Self> {
         let mut first = None;
@@ -48,7 +61,7 @@ impl Structure {
     /// The first frame of a file, for a force field.
     pub fn read(path: &Path, terms: &Terms, known: Known) -> Result<Self> {
         let (masses, elements) = match known {
-            Known::Masses(masses) => (masses, Vec::new()),
+            Known::Masses(masses) => (natural_masses(&masses, &Bonding::of(terms)), Vec::new()),
             Known::Elements(elements) => (Vec::new(), elements),
         };
         let space = Some(Space { atoms: terms.particles.len(), dim: 3 });
@@ -113,10 +126,10 @@ impl Structure {
         }
         for (atom, label) in self.labels.iter_mut().enumerate() {
             let (elements, name) = (label.elements(), quote(&label.name));
-            // Hydrogens may have taken mass from their neighbours, or be part of them.
+            // Hydrogens may be part of an atom.
             let fits = |mass: f64, element: &str| {
                 let protons = atomic_number(element) as f64;
-                (0.7 * protons..=2.65 * protons + 2.0).contains(&mass)
+                (0.9 * protons..=2.65 * protons + 2.0).contains(&mass)
             };
             let element = match masses.get(atom) {
                 Some(&mass) => elements.iter().find(|element| fits(mass, element)).ok_or_else(|| {

@@ -52,7 +52,7 @@ pub struct Label {
 }
 
 impl Label {
-    /// The elements that it may stand for. A name such as `CA` has two, with that of one letter first.
+    /// The elements that it may stand for. A name such as `CA` has two, the likelier first.
     pub fn elements(&self) -> Vec<&'static str> {
         let is_exact = |found: &&str| *found == self.name || self.name.parse::<usize>().is_ok();
         if let Some(sure) = symbol(&self.element).or(symbol(&self.name).filter(is_exact)) {
@@ -61,12 +61,20 @@ impl Label {
         let letters = self.name.trim_start_matches(|c: char| c.is_ascii_digit());
         let start =
             |length| letters.get(..length).filter(|start| start.bytes().all(|c| c.is_ascii_alphabetic()));
+        let (short, long) = (start(1).and_then(symbol), start(2).and_then(symbol));
         // CHARMM's names of ions.
         let ion =
             [("SOD", "Na"), ("POT", "K"), ("CES", "Cs")].into_iter().find(|(name, _)| *name == self.name);
-        ion.map(|(_, element)| element)
-            .into_iter()
-            .chain([1, 2].into_iter().filter_map(|length| symbol(start(length)?)))
-            .collect()
+        let is_long =
+            long.is_some_and(|long| letters.starts_with(long) || ["Cl", "Br", "Si"].contains(&long));
+        let both = if is_long { [long, short] } else { [short, long] };
+        ion.map(|(_, element)| element).into_iter().chain(both.into_iter().flatten()).collect()
     }
+}
+
+/// Such as `C1 H4 O1`.
+pub fn formula<'a>(elements: impl Iterator<Item = &'a str>) -> String {
+    let mut counts = std::collections::BTreeMap::<_, usize>::new();
+    elements.for_each(|element| *counts.entry(element).or_default() += 1);
+    Vec::from_iter(counts.into_iter().map(|(element, count)| format!("{element}{count}"))).join(" ")
 }

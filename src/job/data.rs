@@ -130,7 +130,10 @@ impl Kept {
                 ),
             });
         }
-        for &Bond { atoms, stiffness, .. } in bonds {
+        let bonding = system.bonding();
+        for &Bond { atoms, stiffness, .. } in
+            bonds.iter().filter(|bond| bonding.neighbours[bond.atoms[0]].contains(&bond.atoms[1]))
+        {
             let lengths =
                 Vec::from_iter(frames.clone().take(CHECKED_FRAMES).map(|frame| offset(frame, atoms).norm()));
             if Mixing::of(&lengths, 1).variance < 0.07 * system.thermal_energy() / stiffness {
@@ -142,9 +145,10 @@ impl Kept {
             }
         }
         match frames.clone().position(|frame| !system.isomer.holds(frame)) {
-            Some(row) => {
-                Err(format!("{} is another stereoisomer than the system's structure", self.name(row)))
-            }
+            Some(row) => Err(format!(
+                "{} is another stereoisomer than the system's structure; --free-bonds allows both cis and trans",
+                self.name(row)
+            )),
             None => Ok(()),
         }
     }
@@ -170,13 +174,18 @@ impl Kept {
         ))
     }
 
-    /// In equilibrium, `⟨B·∇U⟩ = kT·⟨∇·B⟩` for any field `B`. Here it moves each bond's atoms by its stretch.
+    /// In equilibrium, `⟨B·∇U⟩ = kT·⟨∇·B⟩` for any field `B`. Here it moves each bond's atoms by its stretch or,
+    /// without bonds, all atoms outwards.
     fn check_temperature(&self, system: &Molecules) -> Parsed<()> {
         let (space, bonds) = (system.space(), &system.force_field.terms().bonds);
         let frames =
             thinned(&self.frames, space, CHECKED_FRAMES.min(self.frames.len() / space.coordinates()));
         let (forces, mut divergence, n) = (forces(system, &frames), 0.0, space.coordinates());
         let work = |(frame, forces): (&[f64], &[f64])| {
+            if bonds.is_empty() {
+                divergence += space.freedoms() as f64;
+                return -frame.iter().zip(forces).map(|(x, force)| x * force).sum::<f64>();
+            }
             let term = |bond: &Bond| {
                 let along = offset(frame, bond.atoms);
                 let strain = 1.0 - bond.length / along.norm();
@@ -193,7 +202,7 @@ impl Kept {
         );
         match (ratio - 1.0).abs() > TEMPERATURE_SLACK + 4.0 * error {
             true => Err(format!(
-                "its bonds vibrate as at {:.0} K, and the system is at {} K; check --temperature, and that the frames are of this force field",
+                "its atoms vibrate as at {:.0} K, and the system is at {} K; check --temperature, and that the frames are of this force field",
                 ratio * system.temperature,
                 system.temperature
             )),

@@ -1,8 +1,8 @@
 //! What a file of frames holds.
 
 use crate::Result;
+use crate::io::elements::formula;
 use crate::io::frames::{self, Expected};
-use std::collections::BTreeMap;
 use std::path::Path;
 
 #[derive(Default)]
@@ -11,7 +11,7 @@ pub struct Contents {
     /// The fewest and the most in a frame.
     pub atoms: [usize; 2],
     /// The rest is of the first frame. Unknown elements count as `?`.
-    pub elements: BTreeMap<&'static str, usize>,
+    pub formula: String,
     /// The lengths of the box's edges, in nm.
     pub cell: Option<[f64; 3]>,
     pub has_forces: bool,
@@ -23,9 +23,8 @@ pub fn inspect(path: &Path) -> Result<Contents> {
         let (atoms, [fewest, most]) = (frame.positions.len() / 3, contents.atoms);
         contents.atoms = [fewest.min(atoms), most.max(atoms)];
         if frame.number == 0 {
-            for label in &frame.labels {
-                *contents.elements.entry(label.elements().first().unwrap_or(&"?")).or_default() += 1;
-            }
+            contents.formula =
+                formula(frame.labels.iter().map(|label| label.elements().first().copied().unwrap_or("?")));
             contents.cell = frame.cell.map(|cell| [0, 1, 2].map(|edge| cell.column(edge).norm()));
             contents.has_forces = !frame.forces.is_empty();
         }

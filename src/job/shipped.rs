@@ -47,10 +47,10 @@ pub fn open_system(name: &Path, overrides: Overrides) -> Result<System> {
         Err(_) if name.is_file() => Model::load(name)?.system,
         builtin => builtin?,
     };
-    let Overrides { structure, temperature, wall } = overrides;
+    let Overrides { structure, temperature, wall, free_bonds } = overrides;
     require!(
-        structure.is_none() && wall.is_none(),
-        "--structure and --wall are for a system in a file, and not for {system}"
+        structure.is_none() && wall.is_none() && !free_bonds,
+        "--structure, --wall and --free-bonds are for a system in a file, and not for {system}"
     );
     system.at(temperature)
 }

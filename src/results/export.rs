@@ -23,15 +23,19 @@ pub struct Exported {
 /// The structure file's, or else a residue for each molecule with its atoms numbered by element.
 fn labels(system: &Molecules) -> Vec<Label> {
     let (molecules, elements) = (system.bonding().molecules(), &system.elements);
+    // Readers drop an atom whose name its residue has already, as happens where chains had numbers of their own.
+    let names = std::collections::BTreeSet::from_iter(
+        system.labels.iter().map(|own| (own.residue_number, &own.name)),
+    );
+    let is_usable = |own: &Label| !own.residue.is_empty() && own.residue.is_ascii() && own.name.is_ascii();
+    if names.len() == elements.len()
+        && system.labels.iter().all(is_usable)
+        && system.labels.is_sorted_by_key(|own| own.residue_number)
+    {
+        return system.labels.clone();
+    }
     let label = |atom: usize| {
         let element = elements[atom].clone();
-        if let Some(own) = system
-            .labels
-            .get(atom)
-            .filter(|own| !own.residue.is_empty() && (own.name.clone() + &own.residue).is_ascii())
-        {
-            return own.clone();
-        }
         let (residue_number, atoms) =
             (1..).zip(&molecules).find(|(_, atoms)| atoms.contains(&atom)).expect("each has one");
         let like = |wanted: &str| Vec::from_iter(atoms.iter().filter(|&&other| elements[other] == wanted));

@@ -8,6 +8,7 @@ use crate::target::{Molecules, System, dihedral};
 use crate::{Error, Result};
 use nalgebra::Vector3;
 use serde::Serialize;
+use serde_json::Value;
 use std::collections::BTreeMap;
 
 /// A population with a larger relative error rests on under ten effective samples, and gives no free energy.
@@ -158,7 +159,10 @@ impl State {
             Ok((index, low, high))
         };
         let (name, parts) = named(text).ok_or_else(expected)?;
-        Ok(Self { name, ranges: parts.split(',').map(range).collect::<Result<_>>()? })
+        let ranges: Vec<_> = parts.split(',').map(range).collect::<Result<_>>()?;
+        let is_first = |place: usize| ranges[..place].iter().all(|earlier| earlier.0 != ranges[place].0);
+        require!((0..ranges.len()).all(is_first), "an observable takes one range");
+        Ok(Self { name, ranges })
     }
 
     fn holds(&self, measures: &[Measure], values: &[f64]) -> bool {
@@ -194,6 +198,27 @@ impl Measures {
             return Err(Error::Invalid(format!("two observables or states are named {}", quote(name))));
         }
         Ok(Self { measures, states })
+    }
+
+    /// Those whose findings a run's summary has.
+    pub fn of(run: &Finished) -> Result<Self> {
+        let entries = |value: &'_ Value| {
+            Vec::from_iter(
+                value.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), value.clone())),
+            )
+        };
+        let measure = |(name, mean): (String, Value)| {
+            format!("{name}={}", mean["atoms"].to_string().trim_matches(['[', ']']))
+        };
+        let state = |(name, state): (String, Value)| {
+            let ranges = entries(&state["ranges"])
+                .into_iter()
+                .map(|(name, range)| format!("{name}={}..{}", range[0], range[1]));
+            format!("{name}:{}", Vec::from_iter(ranges).join(","))
+        };
+        let (measures, states) =
+            (entries(&run.summary["measures"]).into_iter(), entries(&run.summary["states"]).into_iter());
+        Self::parse(&run.system, &Vec::from_iter(measures.map(measure)), &Vec::from_iter(states.map(state)))
     }
 
     pub fn is_empty(&self) -> bool {

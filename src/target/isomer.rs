@@ -12,6 +12,10 @@ use serde::{Deserialize, Serialize};
 const STIFF: f64 = 50.0;
 /// Their inversion is slow even with three neighbours.
 const PYRAMIDAL: [&str; 3] = ["P", "S", "As"];
+/// So is that of a carbon whose hydrogen is part of it. Its three angles sum to less than so many radians.
+const FLAT: f64 = 6.0;
+/// Without a force field, a bond between unsaturated carbons or nitrogens is stiff below so many nm.
+const SHORT: f64 = 0.14;
 /// A structure shows a sense if the sine or the cosine of its dihedral is this far from zero.
 const CLEAR: f64 = 0.1;
 
@@ -40,15 +44,41 @@ pub fn dihedral<T: Copy + Into<f64>>(frame: &[T], atoms: [usize; 4]) -> f64 {
 }
 
 impl Isomer {
-    /// That of the starting frame.
-    pub fn of(system: &Molecules) -> Result<Self> {
+    /// That of the starting frame. With `free_bonds`, only its centres count.
+    pub fn of(system: &Molecules, free_bonds: bool) -> Result<Self> {
         let (bonding, classes, frame) = (system.bonding(), system.classes().atoms, system.start());
+        let is_centre = |atom: usize| match bonding.neighbours[atom].len() {
+            3 if system.elements[atom] == "C" => {
+                let own = system.force_field.terms().angles.iter().filter(|term| term.atoms[1] == atom);
+                own.clone().count() == 3 && own.map(|term| term.angle).sum::<f64>() < FLAT
+            }
+            3 => PYRAMIDAL.contains(&&*system.elements[atom]),
+            count => count == 4,
+        };
+        // In the order of their classes, so that like centres of one hand have one sense.
+        let corners = |atom: usize| {
+            let mut all = bonding.neighbours[atom].clone();
+            all.sort_by_key(|&other| classes[other]);
+            [all[0], all[1], all[2], all.get(3).copied().unwrap_or(atom)]
+        };
+        let hand = |atom: usize| {
+            let is_plain = is_centre(atom)
+                && corners(atom).array_windows().all(|&[a, b]| b == atom || classes[a] != classes[b]);
+            (classes[atom], is_plain && dihedral(&frame, corners(atom)) > 0.0)
+        };
         // Exchanging two like branches of an atom only relabels the molecule.
         let has_twins = |atom: usize, others: &[usize]| {
-            let is_apart = |a: usize, b: usize| bonding.walk(a, Some(atom)).iter().all(|step| step.0 != b);
-            others
-                .iter()
-                .any(|&a| others.iter().any(|&b| a < b && classes[a] == classes[b] && is_apart(a, b)))
+            let branch =
+                |start: usize| Vec::from_iter(bonding.walk(start, Some(atom)).into_iter().map(|step| step.0));
+            let hands = |start: usize| {
+                let mut all = Vec::from_iter(branch(start).into_iter().map(hand));
+                all.sort_unstable();
+                all
+            };
+            let are_twins = |a: usize, b: usize| {
+                classes[a] == classes[b] && !branch(a).contains(&b) && hands(a) == hands(b)
+            };
+            others.iter().any(|&a| others.iter().any(|&b| a < b && are_twins(a, b)))
         };
         let sense = |atoms: [usize; 4], part: fn(f64) -> f64, what: String| {
             let value = part(dihedral(&frame, atoms));
@@ -59,17 +89,12 @@ impl Isomer {
             Ok(Sense { atoms, is_positive: value > 0.0 })
         };
         let mut isomer = Self::default();
-        for (atom, around) in
-            bonding.neighbours.iter().enumerate().filter(|(atom, all)| !has_twins(*atom, all))
+        for atom in
+            (0..classes.len()).filter(|&atom| is_centre(atom) && !has_twins(atom, &bonding.neighbours[atom]))
         {
-            let atoms = match around[..] {
-                [a, b, c, d] => [a, b, c, d],
-                [a, b, c] if PYRAMIDAL.contains(&&*system.elements[atom]) => [atom, a, b, c],
-                _ => continue,
-            };
-            isomer.centres.push(sense(atoms, f64::sin, format!("the handedness of atom {atom}"))?);
+            isomer.centres.push(sense(corners(atom), f64::sin, format!("the handedness of atom {atom}"))?);
         }
-        for [b, c] in bonding.bonds().filter(|&bond| is_stiff(system, &bonding, bond)) {
+        for [b, c] in bonding.bonds().filter(|&bond| !free_bonds && is_stiff(system, &bonding, bond)) {
             let side = |atom: usize, other: usize| {
                 let rest =
                     Vec::from_iter(bonding.neighbours[atom].iter().copied().filter(|&next| next != other));
@@ -145,6 +170,13 @@ fn is_stiff(system: &Molecules, bonding: &Bonding, [b, c]: [usize; 2]) -> bool {
     let closes_ring = |&next: &usize| {
         next != c && bonding.walk(next, Some(b)).iter().any(|&(atom, _, depth)| atom == c && depth <= 5)
     };
-    twofold.map(|torsion| -2.0 * torsion.stiffness * torsion.phase.cos()).sum::<f64>() > STIFF
-        && !bonding.neighbours[b].iter().any(closes_ring)
+    let is_unsaturated =
+        |atom: usize| ["C", "N"].contains(&&*system.elements[atom]) && bonding.neighbours[atom].len() <= 3;
+    let length = (Vector3::from(system.positions[b]) - Vector3::from(system.positions[c])).norm();
+    // Only the bonds of a system that is known by its frames have no angles.
+    let is_stiff = match system.force_field.terms().angles.is_empty() {
+        true => system.outside && is_unsaturated(b) && is_unsaturated(c) && length < SHORT,
+        false => twofold.map(|torsion| -2.0 * torsion.stiffness * torsion.phase.cos()).sum::<f64>() > STIFF,
+    };
+    is_stiff && !bonding.neighbours[b].iter().any(closes_ring)
 }

@@ -2,7 +2,7 @@
 
 use super::lanes::{self, Lanes};
 use super::{Bonding, Classes, ForceField, Isomer, Target, Wall, is_positive, require, water};
-use crate::io::Label;
+use crate::io::{Label, elements::formula};
 use crate::{Result, Space};
 use fearless_simd::{Level, dispatch, prelude::*};
 use serde::{Deserialize, Serialize};
@@ -79,8 +79,8 @@ impl Molecules {
 
     /// What users should know of it, in words.
     pub fn outline(&self) -> String {
-        let (atoms, molecules) = (self.elements.len(), self.bonding().molecules().len());
-        let mut text = format!("{atoms} atoms");
+        let molecules = self.bonding().molecules().len();
+        let mut text = formula(self.elements.iter().map(String::as_str));
         if let Some(wall) = self.wall.as_ref().filter(|_| molecules > 1) {
             text +=
                 &format!(" in {molecules} molecules, held by a wall {:.3} nm from their centre", wall.radius);

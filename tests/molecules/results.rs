@@ -46,6 +46,11 @@ fn observables_and_states_match_their_integrals() {
     assert_near(&states["left"]["population"], 0.5);
     assert_eq!(states["far"]["population"], states["same"]["population"]);
 
+    assert!(
+        scratch.run("report dimer").exits(0).stdout.contains("same")
+            && scratch.summary("dimer")["states"] == *states
+    );
+
     for (options, words) in [
         ("--observe a=0,3", "no atom 3"),
         ("--observe a=0,0", "different atoms"),

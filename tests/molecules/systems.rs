@@ -168,7 +168,7 @@ fn classes_are_the_energy_s_symmetries() {
 fn several_molecules_get_a_wall_and_one_isomer_is_kept() {
     let scratch = scratch_with("sodium");
     let log = scratch.run("mcmc sodium.xml --samples 10 --out a.npy").exits(0).stderr;
-    assert!(log.contains("sodium at 300 K: 10 atoms in 4 molecules, held by a wall 0.388 nm"), "{log}");
+    assert!(log.contains("sodium at 300 K: H6 Na1 O3 in 4 molecules, held by a wall 0.388 nm"), "{log}");
     assert_eq!(example_system("sodium.xml").wall.unwrap().atoms, [0, 1, 4, 7]);
     scratch.run("mcmc sodium.xml --wall 0.01 --out b.npy").fails(&["no cluster"]);
 
@@ -176,17 +176,60 @@ fn several_molecules_get_a_wall_and_one_isomer_is_kept() {
     assert!(methanol.wall.is_none() && methanol.isomer == Default::default());
     assert_eq!(
         alanine.outline(),
-        "22 atoms; 1 stereocentre kept as in the structure; 2 cis or trans bonds kept as in the structure"
+        "C6 H12 N2 O2; 1 stereocentre kept as in the structure; 2 cis or trans bonds kept as in the structure"
     );
     assert_eq!(energies(&alanine, &Vec::from_iter(alanine.start().iter().map(|x| -x))), [f64::INFINITY]);
 }
 
+/// Its atoms are elements with positions in ångström.
+fn guessed(name: &str, atoms: &str) -> Molecules {
+    let lines = Vec::from_iter(atoms.split(", "));
+    read(&Scratch::new(), name, &format!("{}\n\n{}\n", lines.len(), lines.join("\n"))).unwrap()
+}
+
+#[test]
+fn less_plain_isomers_are_kept_too() {
+    let ethene = guessed(
+        "a.xyz",
+        "C1 0 0 0, C2 1.33 0 0, CL1 -0.9 1.5 0, Cl2 2.23 -1.5 0, H1 -0.55 -0.95 0, H2 1.88 0.95 0",
+    );
+    assert_eq!(ethene.outline(), "C2 Cl2 H2; 1 cis or trans bond kept as in the structure");
+    // CHFCl–CHBr–CHFCl: the middle is a centre if the ends are mirror images.
+    let middle = "C 0 0.5 0, H 0 1.15 0.9, Br 0 1.6 -1.55, C 1.26 -0.35 0, H 2.15 0.3 0, F 1.26 -1.15 1.1, Cl 1.26 -1.4 -1.45";
+    for (side, centres) in [(1.0, 3), (-1.0, 2)] {
+        let end = format!(
+            "C -1.26 -0.35 0, H -2.15 0.3 0, F -1.26 -1.15 {}, Cl -1.26 -1.4 {}",
+            1.1 * side,
+            -1.45 * side
+        );
+        assert_eq!(guessed("a.xyz", &format!("{middle}, {end}")).isomer.centres.len(), centres);
+    }
+    let scratch = scratch_with("alanine");
+    assert_eq!(read(&scratch, "a.toml", &tetrahedron(&["F", "Cl", "Br"])).unwrap().isomer.centres.len(), 1);
+    assert!(
+        read(&scratch, "a.toml", "openmm = 'alanine.xml'\nfree_bonds = true")
+            .unwrap()
+            .isomer
+            .stiff_bonds
+            .is_empty()
+    );
+
+    let heavy = example_text("methanol.xml")
+        .replace("12.011", "3.035")
+        .replace("15.999", "13.007")
+        .replace("1.008", "4");
+    assert_eq!(
+        read(&scratch_with("methanol"), "methanol.xml", &heavy).unwrap(),
+        example_system("methanol.xml")
+    );
+}
+
 /// A soft tetrahedron, whose energy does not depend on its atoms' elements.
-fn tetrahedron(elements: [&str; 4]) -> String {
+fn tetrahedron(elements: &[&str]) -> String {
     let corners =
         ["[1e-1, 1e-1, 1e-1]", "[1e-1, -1e-1, -1e-1]", "[-1e-1, 1e-1, -1e-1]", "[-1e-1, -1e-1, 1e-1]"];
     let mut text = String::from("[[atoms]]\nelement = 'C'\nposition = [0, 0, 0]\n");
-    for (atom, (element, corner)) in (1..).zip(elements.into_iter().zip(corners)) {
+    for (atom, (element, corner)) in (1..).zip(elements.iter().zip(corners)) {
         text += &format!("[[atoms]]\nelement = '{element}'\nposition = {corner}\n");
         text += &format!("[[bonds]]\natoms = [0, {atom}]\nlength = 0.17\nstiffness = 2e4\n");
         text.extend((1..atom).map(|other| {
@@ -199,8 +242,8 @@ fn tetrahedron(elements: [&str; 4]) -> String {
 #[test]
 fn a_chiral_molecule_has_its_own_hand_and_half_the_integral() {
     let scratch = Scratch::new();
-    let both = read(&scratch, "both.toml", &tetrahedron(["H"; 4])).unwrap();
-    let one = read(&scratch, "one.toml", &tetrahedron(["H", "F", "Cl", "Br"])).unwrap();
+    let both = read(&scratch, "both.toml", &tetrahedron(&["H"; 4])).unwrap();
+    let one = read(&scratch, "one.toml", &tetrahedron(&["H", "F", "Cl", "Br"])).unwrap();
     let anneal =
         |system: &Molecules| hmc::anneal(system, 0.01, (300, 1), &Journal::silent()).unwrap().stats.log_z();
     let (whole, half) = (anneal(&both), anneal(&one));
