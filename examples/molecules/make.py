@@ -41,14 +41,20 @@ METHANOL = """<ForceField>
 </ForceField>"""
 
 
-def model(residues: list[tuple[str, dict[str, list[float]]]], bonds: list[tuple[int, int]]) -> app.Modeller:
+def model(
+    residues: list[tuple[str, dict[str, list[float]]]], bonds: list[tuple[int, int]]
+) -> app.Modeller:
     """Positions are in ångström. An atom's name starts with its element."""
     topology = app.Topology()
     chain, positions = topology.addChain(), []
     for name, atoms in residues:
         residue = topology.addResidue(name, chain)
         for atom, position in atoms.items():
-            topology.addAtom(atom, app.Element.getBySymbol(atom if name == "NA" else atom[0]), residue)
+            topology.addAtom(
+                atom,
+                app.Element.getBySymbol(atom if name == "NA" else atom[0]),
+                residue,
+            )
             positions.append(openmm.Vec3(*position))
     topology.createStandardBonds()
     everything = list(topology.atoms())
@@ -59,21 +65,44 @@ def model(residues: list[tuple[str, dict[str, list[float]]]], bonds: list[tuple[
 
 def save(name: str, force_field: app.ForceField, modeller: app.Modeller) -> None:
     system = force_field.createSystem(
-        modeller.topology, nonbondedMethod=app.NoCutoff, constraints=None, rigidWater=False
+        modeller.topology,
+        nonbondedMethod=app.NoCutoff,
+        constraints=None,
+        rigidWater=False,
     )
-    context = openmm.Context(system, openmm.VerletIntegrator(1e-3), openmm.Platform.getPlatformByName("Reference"))
+    context = openmm.Context(
+        system,
+        openmm.VerletIntegrator(1e-3),
+        openmm.Platform.getPlatformByName("Reference"),
+    )
     context.setPositions(modeller.positions)
     openmm.LocalEnergyMinimizer.minimize(context, 0.1)
     (HERE / f"{name}.xml").write_text(openmm.XmlSerializer.serialize(system))
     with open(HERE / f"{name}.pdb", "w") as file:
-        app.PDBFile.writeModel(modeller.topology, context.getState(getPositions=True).getPositions(), file)
+        app.PDBFile.writeModel(
+            modeller.topology, context.getState(getPositions=True).getPositions(), file
+        )
         app.PDBFile.writeFooter(modeller.topology, file)
 
 
 def main() -> None:
     methyl = {"H1": [-0.4, -1.0, 0.0], "H2": [-0.4, 0.5, 0.9], "H3": [-0.4, 0.5, -0.9]}
-    methanol = [("MOH", {"C": [0.0, 0.0, 0.0], "O": [1.4, 0.0, 0.0], "HO": [1.7, 0.9, 0.0], **methyl})]
-    save("methanol", app.ForceField(io.StringIO(METHANOL)), model(methanol, [(0, 1), (1, 2), (0, 3), (0, 4), (0, 5)]))
+    methanol = [
+        (
+            "MOH",
+            {
+                "C": [0.0, 0.0, 0.0],
+                "O": [1.4, 0.0, 0.0],
+                "HO": [1.7, 0.9, 0.0],
+                **methyl,
+            },
+        )
+    ]
+    save(
+        "methanol",
+        app.ForceField(io.StringIO(METHANOL)),
+        model(methanol, [(0, 1), (1, 2), (0, 3), (0, 4), (0, 5)]),
+    )
 
     cluster = [("NA", {"Na": [0.0, 0.0, 0.0]})]
     for x, y in zip(np.cos([0, 2.1, 4.2]), np.sin([0, 2.1, 4.2]), strict=True):
@@ -82,7 +111,12 @@ def main() -> None:
     save("sodium", app.ForceField("amber14/tip3p.xml"), model(cluster, []))
 
     # An extended L-alanine between two caps.
-    backbone = {"N": [2.4, 0.0, 0.0], "CA": [3.6, 0.85, 0.0], "CB": [3.6, 1.75, 1.25], "C": [4.9, 0.0, 0.0]}
+    backbone = {
+        "N": [2.4, 0.0, 0.0],
+        "CA": [3.6, 0.85, 0.0],
+        "CB": [3.6, 1.75, 1.25],
+        "C": [4.9, 0.0, 0.0],
+    }
     peptide = [
         ("ACE", {"CH3": [0.0, -0.3, 0.0], "C": [1.2, 0.6, 0.0], "O": [1.1, 1.85, 0.0]}),
         ("ALA", {**backbone, "O": [4.9, -1.25, 0.0]}),

@@ -69,11 +69,7 @@ pub fn run(command: Command, Seat { team, local_rank, .. }: Seat, stop: &Stop) -
             job::reweight(&folder, instalment, progress).map(|standing| stands(&standing))
         }
         Command::Energy { system, file } => {
-            let mut system = job::open_system(&system.system, system.options.into())?;
-            // Other isomers have their energies too.
-            if let System::Molecules(molecules) = &mut system {
-                molecules.isomer = Default::default();
-            }
+            let system = job::open_system(&system.system, system.options.into())?.with_all_isomers();
             let energies = target::energies(system.target()?, &job::read_frames(&system, &file)?);
             Ok(Outcome::new(energies.iter().map(|energy| format!("{energy:?}\n")).collect(), true))
         }
@@ -87,8 +83,9 @@ pub fn run(command: Command, Seat { team, local_rank, .. }: Seat, stop: &Stop) -
             let given = Measures::parse(&run.system, &measures.observe, &measures.state)?;
             let measures = if given.is_empty() { Measures::of(&run)? } else { given };
             if let Some(path) = reference {
-                run.reference =
-                    profile(&run.system, &job::read_checked(&run.system, &path, REFERENCE_FRAMES)?.frames);
+                let frames = job::read_checked(&run.system, &path, REFERENCE_FRAMES)?.frames;
+                run.reference = profile(&run.system, &frames);
+                run.reference.extend(measures.profile(frames.chunks_exact(run.system.space().coordinates())));
             }
             let (findings, page) = (report::findings(&run.report(&measures)?), folder.join(results::REPORT));
             Ok(judged(&run, format!("{}\n{findings}  saved in      {}\n", run.system, page.display())))

@@ -105,7 +105,7 @@ pub fn mcmc(
     let anneal = |paths| {
         let journal = folder.journal(&companion(&format!("journal-{paths}"), &draws.frames), progress)?;
         hmc::anneal(
-            target,
+            (system.clone().with_all_isomers().target()?, system.isomer()),
             draws.mean_squared_norm.value / system.space().freedoms() as f64,
             (paths, seed),
             &journal,

@@ -19,6 +19,8 @@ pub(super) struct Chart {
     pub lines: Vec<Line>,
     /// For each axis.
     pub is_logarithmic: [bool; 2],
+    /// Whether the vertical one starts at zero.
+    pub is_grounded: bool,
 }
 
 struct Axis {
@@ -64,7 +66,7 @@ impl Axis {
 
 impl Chart {
     pub fn new(title: impl Into<String>, lines: Vec<Line>) -> Self {
-        Self { title: title.into(), lines, is_logarithmic: [false; 2] }
+        Self { title: title.into(), lines, is_logarithmic: [false; 2], is_grounded: true }
     }
 
     /// Nothing, if it has no points.
@@ -84,7 +86,7 @@ impl Chart {
                 (low.min(point[axis]), high.max(point[axis]))
             });
             let margin = if high > low { 0.04 * (high - low) * axis as f64 } else { 0.5 };
-            let low = if low == 0.0 { low } else { low - margin };
+            let low = if axis == 1 && self.is_grounded { 0.0 } else { low - margin };
             Axis {
                 low,
                 high: high + margin,

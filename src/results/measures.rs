@@ -221,6 +221,15 @@ impl Measures {
         Self::parse(&run.system, &Vec::from_iter(measures.map(measure)), &Vec::from_iter(states.map(state)))
     }
 
+    /// Their histograms on frames of the target.
+    pub fn profile(&self, frames: std::slice::ChunksExact<f64>) -> impl Iterator<Item = Histogram> {
+        self.measures.iter().map(move |measure| {
+            let mut histogram = measure.histogram(frames.clone());
+            frames.clone().for_each(|frame| histogram.add(measure.of(frame), 1.0));
+            histogram
+        })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.measures.is_empty()
     }

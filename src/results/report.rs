@@ -168,9 +168,10 @@ impl Finished {
         let body = html! {
             p.verdict.(class) { strong { (word) ". " } (reason) }
             div.beside {
-                (table("Estimates", [self.estimates(), findings.rows()].concat()))
+                (table("Estimates", self.estimates()))
                 (table("Weights", self.diagnostics()))
             }
+            (table("Observables and states", findings.rows()))
             @if !distributions.is_empty() {
                 h2 { "Distributions" }
                 p.note {

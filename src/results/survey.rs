@@ -111,15 +111,19 @@ impl Finished {
             class: "weighted",
             points: stops.iter().map(|(count, _, ess)| [*count, 100.0 * ess]).collect(),
         };
-        let over_samples =
-            |title: &str, lines| Chart { is_logarithmic: [true, false], ..Chart::new(title, lines) };
+        let over_samples = |title: &str, is_grounded, lines| Chart {
+            is_logarithmic: [true, false],
+            is_grounded,
+            ..Chart::new(title, lines)
+        };
         Ok(vec![
             Chart::new(&histogram.title, vec![Line { class: "weighted", points: histogram.densities() }]),
             over_samples(
                 "log Z ± 2 errors, against the samples",
+                false,
                 vec![log_z("error", -2.0), log_z("error", 2.0), log_z("weighted", 0.0)],
             ),
-            over_samples("ESS in %, against the samples", vec![ess]),
+            over_samples("ESS in %, against the samples", true, vec![ess]),
         ])
     }
 }

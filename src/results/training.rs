@@ -23,7 +23,7 @@ pub fn write_training(model: &Model, path: &Path) -> Result<()> {
         let points = serde::Deserialize::deserialize(&stage.settings["curves"][key]).unwrap_or_default();
         let chart =
             Chart::new(format!("{}: {title}", name(number, stage)), vec![Line { class: "weighted", points }]);
-        Chart { is_logarithmic: [false, true], ..chart }.draw()
+        Chart { is_logarithmic: [false, true], is_grounded: false, ..chart }.draw()
     };
     let row = |(number, stage): (usize, &Stage)| {
         let recipe = &stage.settings["recipe"];

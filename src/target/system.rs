@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[allow(clippy::large_enum_variant, reason = "a job has one or two")]
 pub enum System {
     Molecules(Molecules),
     Particles(Particles),
@@ -188,6 +189,13 @@ impl System {
         } else {
             None
         }
+    }
+
+    pub fn with_all_isomers(mut self) -> Self {
+        if let Self::Molecules(molecules) = &mut self {
+            molecules.isomer = Isomer::default();
+        }
+        self
     }
 
     /// A frame of moderate energy, if there is a built-in energy.

@@ -90,6 +90,10 @@ fn every_run_has_a_report_in_which_names_stay_text() {
         scratch.run(&format!("{command} --out {folder}")).exits(status);
         assert!(page(&scratch, &folder).contains(words), "{command}");
     }
+    scratch.run("mcmc water-1 --samples 300 --out frames.npy").exits(0);
+    scratch.run("report run --reference frames.npy").exits(0);
+    let curves = |text: &str| text.matches("polyline class=\"reference\"").count();
+    assert_eq!(curves(&page(&scratch, "run")), curves(&text) + 1);
     scratch.write("run/report.html", "my notes");
     scratch.run("report run").fails(&["no report of boltzjump"]);
     assert_eq!(scratch.read("run/report.html"), b"my notes");
@@ -98,8 +102,8 @@ fn every_run_has_a_report_in_which_names_stay_text() {
 #[test]
 fn exports_carry_the_weights_or_follow_them() {
     let (scratch, system) = (Scratch::new(), System::builtin("water-1").unwrap());
-    // The model's own samples are too narrow for this temperature.
-    scratch.run("sample water-1 --samples 4000 --temperature 260 --out run").finishes();
+    // The model's own samples are too wide for this temperature.
+    scratch.run("sample water-1 --samples 4000 --temperature 150 --out run").exits(0);
     let mean = scratch.summary("run")["observables"]["energy"]["value"].as_f64().unwrap();
     let energies = |name: &str| {
         boltzjump::internals::target::energies(

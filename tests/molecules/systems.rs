@@ -128,7 +128,16 @@ fn what_is_not_supported_is_refused_by_name() {
         ("217_000", "2.17D5", "line 12"),
         ("temperature", "wall", "a single molecule has no wall"),
     ] {
-        assert_fails(read(&scratch, "a.toml", &example_text("ethanol.toml").replace(from, to)), &[words]);
+        assert_fails(
+            read(
+                &scratch,
+                "a.toml",
+                &example_text("ethanol.toml")
+                    .replace("sigma = 0.39, epsilon = 0.73", "charge = 0.2")
+                    .replace(from, to),
+            ),
+            &[words],
+        );
     }
 }
 
@@ -244,8 +253,9 @@ fn a_chiral_molecule_has_its_own_hand_and_half_the_integral() {
     let scratch = Scratch::new();
     let both = read(&scratch, "both.toml", &tetrahedron(&["H"; 4])).unwrap();
     let one = read(&scratch, "one.toml", &tetrahedron(&["H", "F", "Cl", "Br"])).unwrap();
-    let anneal =
-        |system: &Molecules| hmc::anneal(system, 0.01, (300, 1), &Journal::silent()).unwrap().stats.log_z();
+    let anneal = |system: &Molecules| {
+        hmc::anneal((&both, Some(&system.isomer)), 0.01, (600, 1), &Journal::silent()).unwrap().stats.log_z()
+    };
     let (whole, half) = (anneal(&both), anneal(&one));
     let expected = whole.value - 2f64.ln();
     assert!((half.value - expected).abs() < 4.0 * half.stderr.hypot(whole.stderr), "{half} against {whole}");
@@ -254,6 +264,13 @@ fn a_chiral_molecule_has_its_own_hand_and_half_the_integral() {
     scratch.write(
         "recipe.toml",
         format!("system = 'one.toml'\nframes = 5000\nsteps = 1500\nbatch = 64\n{network}"),
+    );
+    assert!(
+        scratch
+            .run("mcmc one.toml --samples 100 --anneal 100 --out a.npy")
+            .finishes()
+            .stdout
+            .contains("paths annealed")
     );
     scratch.run("train recipe.toml --out trained --device cpu").exits(0);
     scratch.run("tune trained/model.safetensors --steps 10 --frames 200 --out tuned --device cpu").exits(3);

@@ -8,8 +8,8 @@ use super::group::{Group, Standing, Trajectory};
 use crate::backend::{Noise, Quadratic};
 use crate::io::{Journal, Parts};
 use crate::stats::WeightedStats;
-use crate::target::Target;
 use crate::target::lanes::{self, LANES, Lanes};
+use crate::target::{Isomer, Target};
 use crate::{Error, Progress, Result, Space};
 use rand::RngExt;
 use rand_distr::StandardNormal;
@@ -156,9 +156,10 @@ pub struct Annealed {
     pub levels: usize,
 }
 
-/// The Gaussian has `variance` in each degree of freedom, which is best that of the target.
+/// The Gaussian has `variance` in each degree of freedom, which is best that of the target. The paths take
+/// any isomer, and have weight only if they end in `isomer`.
 pub fn anneal(
-    target: &dyn Target,
+    (target, isomer): (&dyn Target, Option<&Isomer>),
     variance: f64,
     (count, seed): (u64, u64),
     journal: &Journal,
@@ -168,7 +169,13 @@ pub fn anneal(
     let follow = |number| {
         let paths =
             levels.iter().fold(Paths::new(blend, seed, number), |paths, &level| paths.rise(blend, level).0);
-        (paths.log_weights, paths.energies(target))
+        let (mut frames, mut log_weights) =
+            (vec![0.0; LANES * target.space().coordinates()], paths.log_weights);
+        lanes::unpack(paths.standing.positions(), &mut frames);
+        let ends = frames.chunks_exact(target.space().coordinates()).zip(&mut log_weights);
+        ends.filter(|(frame, _)| isomer.is_some_and(|isomer| !isomer.holds(frame)))
+            .for_each(|(_, log_weight)| *log_weight = f64::NEG_INFINITY);
+        (log_weights, paths.energies(target))
     };
     journal.begin("annealing", count);
     let groups = PILOT_GROUPS..PILOT_GROUPS + count.div_ceil(LANES as u64);
