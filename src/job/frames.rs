@@ -59,7 +59,8 @@ pub(super) fn draw_dense_frames(
         return Ok(Frames { frames, effective: samples as f64 });
     }
     journal.begin(HMC_STAGE, samples as u64);
-    let (start, settings) = (system.start().unwrap_or_default(), hmc::Settings { samples, seed });
+    let (start, settings) =
+        (system.start().unwrap_or_default(), hmc::Settings { samples: samples.div_ceil(density), seed });
     let (draws, _) =
         hmc::Run::start(system.target()?, &start, settings, journal)?.denser(density).draw(samples)?;
     warn_unless_mixed(&draws, journal);
