@@ -204,7 +204,7 @@ fn the_shipped_models_were_made_by_the_recipes_beside_them() {
                 &Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("models/{name}/{role}.toml")),
             )
             .unwrap();
-            assert_eq!(stage.settings["recipe"], serde_json::to_value(&recipe).unwrap());
+            assert_eq!(serde_json::from_value::<Recipe>(stage.settings["recipe"].clone()).unwrap(), recipe);
             assert_eq!(stage.settings["steps_done"], recipe.steps);
         }
     }

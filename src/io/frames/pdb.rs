@@ -84,6 +84,7 @@ impl PdbWriter<'_> {
         writeln!(file, "ENDMDL")
     }
 
+    /// Writes the bonds. It leaves out `END`, which ASE would take for one more frame.
     pub fn finish(&self, file: &mut dyn Write) -> io::Result<()> {
         for (serial, others) in (1..).zip(self.neighbours) {
             for some in others.chunks(4) {
@@ -92,6 +93,6 @@ impl PdbWriter<'_> {
                 writeln!(file)?;
             }
         }
-        writeln!(file, "END")
+        Ok(())
     }
 }
