@@ -86,8 +86,7 @@ impl Finished {
         // The largest weights matter most, and the smallest not at all.
         let highest = log_weights.iter().copied().fold(0.0, f64::max);
         let spanning = Histogram::spanning("log(weight / mean weight)".into(), log_weights.clone());
-        let mut histogram =
-            Histogram::new(spanning.title, spanning.low.max(-10.0), spanning.high.max(1.05 * highest));
+        let mut histogram = Histogram::new(spanning.title, spanning.low.max(-10.0), 1.05 * highest + 0.2);
         log_weights.into_iter().for_each(|log_weight| histogram.add(log_weight, 1.0));
 
         let (mut sums, mut stops, mut next) =
