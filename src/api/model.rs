@@ -114,8 +114,8 @@ impl Model {
             _ => (0..atoms as u32).collect(),
         };
         let wall = system.wall().map(|&target::Wall { radius, stiffness, .. }| Wall { radius, stiffness });
-        let thermal_energy = Guest::visit(|_| system.thermal_energy());
-        System { atoms, dimensions: dim, thermal_energy, kinds: system.classes().atoms, molecules, wall }
+        let (thermal_energy, kinds) = Guest::visit(|_| (system.thermal_energy(), system.classes().atoms));
+        System { atoms, dimensions: dim, thermal_energy, kinds, molecules, wall }
     }
 
     /// Each atom's symbol, or nothing if the system has no elements.
